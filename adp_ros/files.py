@@ -1,0 +1,31 @@
+"""Where the package's own files are, and how YAML is read. The launch file imports this without our venv."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from adp_ros.errors import AdpError
+
+PACKAGE = Path(__file__).resolve().parent
+BUNDLED_POLICY = PACKAGE / "policy" / "bundled"
+# A checkout has config/ and urdf/ at its top; pip and colcon both put them in <prefix>/share/adp_ros.
+SHARE = next(
+    folder
+    for parent in PACKAGE.parents
+    for folder in (parent, parent / "share" / "adp_ros")
+    if (folder / "urdf" / "jaco2.urdf").is_file()
+)
+CONFIG = SHARE / "config"
+URDF = SHARE / "urdf" / "jaco2.urdf"
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> dict[str, Any]:
+    """Read a mapping. `as_text` leaves every value as typed, so that `gate: off` does not become False."""
+    try:
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise AdpError(f"Cannot read {path}: {error}") from error
+    if not isinstance(document, dict):
+        raise AdpError(f"{path} must hold `name: value` lines.")
+    return document

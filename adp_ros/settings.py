@@ -1,0 +1,124 @@
+"""Read and check the settings that config/parameters.yaml describes.
+
+`ros2 launch` imports this in the system's Python, so it may use only the standard library and PyYAML.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from adp_ros.errors import AdpError, unknown
+from adp_ros.files import CONFIG, read_yaml
+
+Settings: TypeAlias = dict[str, Any]  # every name in PARAMETERS; None where it is not set
+
+PARAMETERS = read_yaml(CONFIG / "parameters.yaml")
+MAX_INSTRUCTION_CHARACTERS = 500
+
+
+def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
+    given = {}
+    for argument in arguments:
+        name, separator, value = argument.partition(":=")
+        if not separator:
+            raise AdpError(f"'{argument}' is not of the form name:=value. Put quotes round a value that has spaces.")
+        given[name] = value
+    return given
+
+
+def resolve(given: Mapping[str, object]) -> Settings:
+    """Defaults, then the params_file, then what was given."""
+    texts = _known(given)
+    if path := texts.get("params_file"):
+        texts = _read_params_file(Path(path).expanduser()) | texts
+    settings = {name: _convert(name, texts.get(name) or str(spec["default"])) for name, spec in PARAMETERS.items()}
+    if settings["arm"] != "sim":
+        raise AdpError(f"This release cannot drive arm:={settings['arm']}. Use arm:=sim.")
+    if settings["record"]:
+        raise AdpError("This release cannot record by itself. Leave out record:=, and use `ros2 bag record`.")
+    if settings["instruction"]:
+        check_instruction(settings["instruction"])
+    if settings["camera"] and settings["camera_topic"]:
+        raise AdpError("Both camera and camera_topic are set. Choose one source for the scene view.")
+    if not re.fullmatch(r"/|(/?[A-Za-z_]\w*)(/[A-Za-z_]\w*)*/?", settings["namespace"], re.ASCII):
+        raise AdpError(f"namespace is '{settings['namespace']}'; use a letter, then letters, digits and underscores.")
+    settings["namespace"] = "/" + settings["namespace"].strip("/")
+    return settings
+
+
+def check_instruction(instruction: str) -> None:
+    if not isinstance(instruction, str) or not instruction.strip():
+        raise AdpError("The instruction is empty. Say what to do, for example 'put the cube on the plate'.")
+    if len(instruction) > MAX_INSTRUCTION_CHARACTERS:
+        raise AdpError(
+            f"The instruction has {len(instruction)} characters; shorten it to {MAX_INSTRUCTION_CHARACTERS}."
+        )
+
+
+def describe_parameter(name: str) -> str:
+    spec = PARAMETERS[name]
+    choices = f" One of: {', '.join(spec['choices'])}." if "choices" in spec else ""
+    default = f" Default: {spec['default']}." if spec["default"] != "" else ""
+    return f"{spec['description']}{choices}{default}"
+
+
+def _as_text(value: object) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def _known(given: Mapping[str, object]) -> dict[str, str]:
+    for name in given:
+        if name.lower() not in PARAMETERS:
+            raise unknown("argument", name, PARAMETERS)
+    return {name.lower(): _as_text(value).strip() for name, value in given.items() if value not in (None, "")}
+
+
+def _read_params_file(path: Path) -> dict[str, str]:
+    """Plain `name: value` lines, or ROS's form, with the same lines under `ros__parameters`."""
+    found: dict[str, str] = {}
+
+    def visit(mapping: Mapping[str, Any]) -> None:
+        for key, value in mapping.items():
+            if isinstance(value, dict):
+                visit(value)
+                continue
+            for name, text in _known({key: value}).items():
+                if found.setdefault(name, text) != text:
+                    raise AdpError(f"{path} sets {name} to both {found[name]} and {text}. All nodes share one value.")
+
+    visit(read_yaml(path, as_text=True))
+    return found
+
+
+def _convert(name: str, text: str) -> Any:
+    spec = PARAMETERS[name]
+    if not text:
+        return None
+    if "choices" in spec:
+        if text.lower() not in spec["choices"]:
+            raise unknown(name, text, spec["choices"])
+        return text.lower()
+    if "box" in spec:
+        bounds_m = [_number(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+        if len(bounds_m) != 6 or not all(-2 <= a < b <= 2 for a, b in zip(bounds_m[::2], bounds_m[1::2], strict=True)):
+            raise AdpError(f"{name} is '{text}'; give x_min,x_max,y_min,y_max,z_min,z_max in metres, from -2 to 2.")
+        return bounds_m
+    if bounds := spec.get("number") or spec.get("integer"):
+        value, whole = _number(text), "integer" in spec
+        if not bounds[0] <= value <= bounds[1] or (whole and value % 1):
+            kind = "a whole number" if whole else "a number"
+            raise AdpError(f"{name} is '{text}'; give {kind} from {bounds[0]} to {bounds[1]}.")
+        return int(value) if whole else value
+    return text
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan  # which fails every range check

@@ -1,0 +1,37 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Fast DDS for the graph: frames go through shared memory, and discovery addresses only 127.0.0.1. -->
+<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+  <transport_descriptors>
+    <transport_descriptor>
+      <transport_id>frames</transport_id>
+      <type>SHM</type>
+      <!-- The default segment, 0.5 MB, is smaller than one frame. -->
+      <segment_size>16777216</segment_size>
+      <maxMessageSize>2097152</maxMessageSize>
+    </transport_descriptor>
+    <!-- No interface whitelist: on Humble it would hide `stop` from a terminal that lacks the same one. -->
+    <transport_descriptor>
+      <transport_id>udp</transport_id>
+      <type>UDPv4</type>
+      <maxInitialPeersRange>32</maxInitialPeersRange>
+    </transport_descriptor>
+  </transport_descriptors>
+  <participant profile_name="adp" is_default_profile="true">
+    <rtps>
+      <useBuiltinTransports>false</useBuiltinTransports>
+      <userTransports>
+        <transport_id>frames</transport_id>
+        <transport_id>udp</transport_id>
+      </userTransports>
+      <builtin>
+        <!-- Naming a unicast locator turns multicast off. -->
+        <metatrafficUnicastLocatorList><locator/></metatrafficUnicastLocatorList>
+        <initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList>
+        <!-- A terminal with default settings finds us only when we announce ourselves, and `stop` should not wait. -->
+        <discovery_config>
+          <leaseAnnouncement><sec>0</sec><nanosec>250000000</nanosec></leaseAnnouncement>
+        </discovery_config>
+      </builtin>
+    </rtps>
+  </participant>
+</profiles>

@@ -1,0 +1,126 @@
+# Every setting of the graph. Give one as `name:=value`, or several in a `params_file:=` of `name: value` lines.
+# Each is also a read-only ROS parameter of the nodes. An empty default means "not set".
+
+arm:
+  description: Which arm to drive. This release has only the simulated one.
+  default: sim
+  choices: [sim, jaco2, kortex]
+checkpoint:
+  description: An OpenVLA-OFT folder or Hub name. Not set, the bundled policy.
+  default: ""
+instruction:
+  description: The task, in words. Not set, the one that the action space names.
+  default: ""
+camera:
+  description: A device, video file or URL for the scene view. Not set, the simulator's camera.
+  default: ""
+camera_topic:
+  description: A sensor_msgs/Image topic for the scene view, in place of `camera`.
+  default: ""
+gate:
+  description: When to prune.
+  default: guarded
+  choices: ["off", paper, repo, guarded]
+keep:
+  description: The share of visual tokens that a pruned call keeps. Not set, the action space's, usually 0.5.
+  default: ""
+  number: [0.001, 1.0]
+replan_steps:
+  description: Steps between looks. 8 is the paper's open loop.
+  default: 1
+  integer: [1, 8]
+action_space:
+  description: What the checkpoint's numbers mean, as a name or a YAML file. Not set, the checkpoint's own.
+  default: ""
+workspace:
+  description: The box that the tool stays in, as x_min,x_max,y_min,y_max,z_min,z_max in metres in the base frame.
+  default: -0.3,0.3,-0.68,-0.3,0.04,0.4
+  box: true
+stats_key:
+  description: Which data set's statistics to use, if the checkpoint has several.
+  default: ""
+compute:
+  description: The torch device. `auto` is CUDA if there is a GPU.
+  default: auto
+dtype:
+  description: The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU.
+  default: auto
+  choices: [auto, float32, bfloat16]
+record:
+  description: A folder to record a bag in. This release refuses it; use `ros2 bag record`.
+  default: ""
+duration:
+  description: Seconds to run once all nodes are ready, repeating episodes. Not set, one episode.
+  default: ""
+  number: [0.001, 1000000000.0]
+seed:
+  description: Places the simulator's objects. Episode n uses seed + n.
+  default: 0
+  integer: [0, 2147483647]
+params_file:
+  description: A YAML file of these settings. Arguments override it.
+  default: ""
+namespace:
+  description: The ROS namespace of all nodes, topics and services.
+  default: adp
+
+gate_rule:
+  description: Replaces the preset's motion rule.
+  default: ""
+  choices: [extrema, mean, ema]
+gate_between:
+  description: Replaces what the extrema rule does between the extremes.
+  default: ""
+  choices: [prune, hold]
+gate_distance:
+  description: Replaces how the preset measures a window's travel.
+  default: ""
+  choices: [net, path]
+gate_source:
+  description: Replaces which poses the preset's rule reads.
+  default: ""
+  choices: [commanded, measured]
+blend:
+  description: How overlapping chunks combine. `mean` halves a chunk's weight for each newer one.
+  default: mean
+  choices: [mean, newest]
+max_speed_m_s:
+  description: The tool's speed limit.
+  default: 0.2
+  number: [0.001, 0.2]
+max_turn_rad_s:
+  description: The tool's angular speed limit.
+  default: 1.0
+  number: [0.001, 1.07]
+max_acceleration_m_s2:
+  description: The tool's acceleration limit. A stop ignores it.
+  default: 0.6
+  number: [0.01, 0.64]
+max_turn_acceleration_rad_s2:
+  description: The tool's angular acceleration limit.
+  default: 2.5
+  number: [0.01, 2.75]
+heartbeat_timeout_s:
+  description: How long the camera or inference node may be silent before the arm stops.
+  default: 0.2
+  number: [0.1, 2.0]
+open_loop_age_s:
+  description: With replan_steps 8, the oldest frame whose chunk may still play.
+  default: 5.0
+  number: [0.1, 300.0]
+compile:
+  description: On CUDA, compile the model and replay it as CUDA graphs.
+  default: "true"
+  choices: ["true", "false"]
+threads:
+  description: CPU threads for the model. Not set, all cores but two, which the other nodes need.
+  default: ""
+  integer: [1, 1024]
+extra_latency_s:
+  description: Added to every inference, to rehearse a slower model.
+  default: 0.0
+  number: [0.0, 60.0]
+discovery:
+  description: "`localhost` hides the graph from other machines. `environment` leaves DDS as your shell sets it."
+  default: localhost
+  choices: [localhost, environment]

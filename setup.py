@@ -1,0 +1,56 @@
+import sys
+from glob import glob
+from pathlib import Path
+
+from setuptools import find_packages, setup
+from setuptools.command.install import install
+
+
+class InstallAndNoteCheckout(install):
+    """colcon copies the package away from its .venv, which the launch file must still find. A wheel gets no note."""
+
+    def run(self):
+        super().run()
+        if "bdist_wheel" not in sys.argv and "editable_wheel" not in sys.argv:
+            note = Path(self.install_data, "share", "adp_ros", "checkout.txt")
+            note.write_text(str(Path(__file__).resolve().parent), encoding="utf-8")
+
+
+setup(
+    name="adp_ros",
+    version="0.1.0",
+    description="Drive a Kinova Jaco2 with OpenVLA-OFT and ADP visual-token pruning, from ROS 2",
+    python_requires=">=3.10",
+    packages=find_packages(include=["adp_ros", "adp_ros.*"]),
+    package_data={"adp_ros.policy": ["bundled/*"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/adp_ros"]),
+        ("share/adp_ros", ["package.xml"]),
+        *(
+            (f"share/adp_ros/{folder}", glob(f"{folder}/*.*"))
+            for folder in ("config", "config/action_spaces", "launch", "urdf")
+        ),
+    ],
+    install_requires=[
+        "huggingface-hub>=0.30",
+        "mujoco>=3.17,<4",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.11",
+        "pydantic>=2.7",
+        "pyyaml>=5.4",
+        "rich>=13",
+        "safetensors>=0.4",
+        "scipy>=1.14",
+        "simplejpeg>=1.8",
+        "tokenizers>=0.19,<1",
+        "torch>=2.11",
+    ],
+    extras_require={
+        # Third-party builds of Jazzy, for machines without a ROS install.
+        "ros": ["ros-jazzy-rclpy==7.1.6", "ros-jazzy-common-interfaces==5.3.6", "ros-jazzy-rmw-fastrtps-cpp==8.4.3"],
+        "test": ["mypy", "pytest", "ruff", "transformers", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["adp = adp_ros.cli.main:main"]},
+    cmdclass={"install": InstallAndNoteCheckout},
+    zip_safe=False,
+)
