@@ -1,0 +1,83 @@
+"""What a checkpoint's numbers mean. The weights do not say, and a wrong guess still moves the arm."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
+from scipy.spatial.transform import Rotation
+
+from adp_ros.control.poses import Array
+from adp_ros.errors import AdpError, unknown
+from adp_ros.files import CONFIG, read_yaml
+
+FILE = "action_space.yaml"
+AnyCase = BeforeValidator(lambda value: str(value).lower())
+
+
+class ActionSpace(BaseModel):
+    """docs/checkpoints.md describes each field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: Literal[1]
+    made_for: Annotated[Literal["real", "sim", "libero"], AnyCase]
+    rate_hz: float = Field(ge=1, le=50)
+    views: tuple[Annotated[Literal["scene", "wrist"], AnyCase], ...]
+    frame: Annotated[Literal["base", "tool"], AnyCase]
+    linear_m_s_per_unit: PositiveFloat
+    angular_rad_s_per_unit: PositiveFloat
+    gripper_closed: float
+    gripper_open: float
+    proprio: Annotated[Literal["none", "jaco2", "libero"], AnyCase]
+    center_crop: bool = True
+    keep: float = Field(default=0.5, gt=0, le=1)
+    view_weights: tuple[PositiveFloat, ...] | None = None
+    instruction: str = ""
+    stats_keys: str = ""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "ActionSpace":
+        if self.views not in (("scene",), ("scene", "wrist")):
+            raise ValueError("views must be [scene] or [scene, wrist]")
+        if self.view_weights and len(self.view_weights) != len(self.views):
+            raise ValueError("view_weights needs one number per view")
+        if self.gripper_open == self.gripper_closed:
+            raise ValueError("gripper_open and gripper_closed must differ")
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> "ActionSpace":
+        document = read_yaml(path)
+        for name in document.keys() - cls.model_fields.keys():
+            raise unknown(f"field in {path}:", name, cls.model_fields)
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            faults = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
+            raise AdpError(f"Correct the action space in {path}: {faults}.") from error
+
+    @classmethod
+    def find(cls, choice: str | Path | None, checkpoint: Path, stats_key: str) -> "ActionSpace | None":
+        """The user's choice, else the checkpoint's own, else the shipped one that claims its data set."""
+        shipped = {path.stem: path for path in sorted((CONFIG / "action_spaces").glob("*.yaml"))}
+        if choice:
+            path = shipped.get(str(choice).lower(), Path(choice).expanduser())
+            if not path.is_file():
+                raise unknown("action_space", choice, [*shipped, "the path of a YAML file"])
+            return cls.read(path)
+        if (checkpoint / FILE).is_file():
+            return cls.read(checkpoint / FILE)
+        return next((space for space in map(cls.read, shipped.values()) if fnmatch(stats_key, space.stats_keys)), None)
+
+    def to_base_twists(self, actions: Array, tool_pose: Array) -> Array:
+        """The model's actions as rows of m/s and rad/s in the base frame, then the gripper (0 closed, 1 open)."""
+        linear, angular = actions[:, :3] * self.linear_m_s_per_unit, actions[:, 3:6] * self.angular_rad_s_per_unit
+        if self.frame == "tool":
+            rotation = Rotation.from_rotvec(tool_pose[3:])
+            for step in range(len(actions)):  # each step is in the frame that the steps before it lead to
+                linear[step], angular[step] = rotation.apply([linear[step], angular[step]])
+                rotation = Rotation.from_rotvec(angular[step] / self.rate_hz) * rotation
+        gripper = (actions[:, 6] - self.gripper_closed) / (self.gripper_open - self.gripper_closed)
+        return np.column_stack([linear, angular, gripper.clip(0, 1)])

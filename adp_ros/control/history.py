@@ -1,0 +1,50 @@
+"""The arm's recent reports, looked up by a frame's stamp."""
+
+from collections import deque
+
+import numpy as np
+
+from adp_ros.control.chunks import CHUNK_STEPS
+from adp_ros.control.controller import REANCHOR_S
+from adp_ros.control.poses import Array
+
+SAMPLES = 1000  # at 100 Hz, enough for one window at the slowest action rate
+MAX_GAP_S = 0.1
+
+
+class Series:
+    """One thread may add while another reads."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, Array]] = deque(maxlen=SAMPLES)
+
+    def add(self, stamp_s: float, values: Array) -> None:
+        self._samples.append((stamp_s, values))
+
+    def at(self, stamps_s: Array) -> Array | None:
+        """The sample nearest to each stamp, or None if there is none near the last one."""
+        samples = list(self._samples)
+        if not samples:
+            return None
+        times_s = np.array([stamp_s for stamp_s, _ in samples])
+        nearest = np.abs(times_s - stamps_s[:, None]).argmin(axis=1)
+        if abs(times_s[nearest[-1]] - stamps_s[-1]) > MAX_GAP_S:
+            return None
+        return np.array([samples[i][1] for i in nearest])
+
+
+class History:
+    def __init__(self) -> None:
+        self.commanded, self.measured, self.fingers_rad = Series(), Series(), Series()
+
+    def window(self, end_s: float, step_s: float) -> tuple[Array, Array, Array] | None:
+        """Commanded poses, measured poses and fingers at the 9 bounds of the 8 steps before `end_s`."""
+        stamps_s = end_s + step_s * np.arange(-CHUNK_STEPS, 1)
+        commanded, measured, fingers_rad = (s.at(stamps_s) for s in (self.commanded, self.measured, self.fingers_rad))
+        if commanded is None or measured is None or fingers_rad is None:
+            return None
+        # The driver keeps drawing the commanded pose towards the measured one, which would make a blocked arm
+        # look as if it had been told to stand still. Undo that inside the window.
+        lag_m = commanded[:, :3] - measured[:, :3]
+        commanded[1:, :3] += np.cumsum(lag_m[1:] + lag_m[:-1], axis=0) * step_s / (2 * REANCHOR_S)
+        return commanded, measured, fingers_rad

@@ -1,0 +1,57 @@
+"""Poses and twists. Both are six numbers in the arm's base frame.
+
+A pose is a position in metres and a rotation vector in radians; a twist is m/s and rad/s.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ArmState:
+    """What an arm reports about itself."""
+
+    pose: Array
+    joints_rad: Array
+    fingers_rad: Array  # two angles; 0 is wide open
+
+
+def integrate(pose: Array, twist: Array, dt_s: float) -> Array:
+    """The pose after following `twist` for `dt_s`."""
+    rotation = Rotation.from_rotvec(twist[3:] * dt_s) * Rotation.from_rotvec(pose[3:])
+    return np.concatenate([pose[:3] + twist[:3] * dt_s, rotation.as_rotvec()])
+
+
+def difference(target: Array, pose: Array) -> Array:
+    """The twist that takes `pose` to `target` in one second, the short way round."""
+    rotation = Rotation.from_rotvec(target[3:]) * Rotation.from_rotvec(pose[3:]).inv()
+    return np.concatenate([target[:3] - pose[:3], rotation.as_rotvec()])
+
+
+def shorten(vector: Array, limit: float) -> Array:
+    """Cap a vector's length and keep its direction."""
+    length = float(np.sqrt(vector @ vector))
+    return vector if length <= limit else vector * (limit / length)
+
+
+def cap(twist: Array, linear: float, angular: float) -> Array:
+    """Cap the two halves of a twist separately."""
+    return np.concatenate([shorten(twist[:3], linear), shorten(twist[3:], angular)])
+
+
+def proprio(pose: Array, fingers_rad: Array) -> Array:
+    """Position, rotation vector and both fingers, as our action space defines them.
+
+    A tool that points down is half a turn from the base frame, exactly where the usual rotation vector
+    flips sign. Keeping its x component positive, with angles up to 2π, makes it continuous there.
+    """
+    rotation = pose[3:]
+    if rotation[0] < 0:
+        rotation = rotation * (1 - 2 * np.pi / np.linalg.norm(rotation))
+    return np.concatenate([pose[:3], rotation, fingers_rad])

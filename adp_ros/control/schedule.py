@@ -1,0 +1,18 @@
+"""Pick events at a steady rate from a faster stream, by their stamps."""
+
+import math
+
+EARLY_SHARE = 0.12  # of a period: jitter must not make the right frame miss its turn
+
+
+class Schedule:
+    def __init__(self, period_s: float) -> None:
+        self.period_s, self.next_s = period_s, -math.inf
+
+    def due(self, stamp_s: float) -> bool:
+        return stamp_s >= self.next_s - EARLY_SHARE * self.period_s
+
+    def take(self, stamp_s: float) -> None:
+        """Stay on the grid, so that any faster stream gives the same mean rate, but never catch up on a gap."""
+        on_grid = stamp_s < self.next_s + self.period_s
+        self.next_s = (self.next_s if on_grid else stamp_s) + self.period_s
