@@ -1,0 +1,78 @@
+"""Build the MuJoCo model: the URDF arm with servos, a table, a cube, a plate and two cameras.
+
+The world frame is the arm's base frame, and the table top is z = 0.
+"""
+
+from xml.etree import ElementTree
+
+import mujoco
+
+from adp_ros.files import URDF
+
+ROBOT = "j2n6s200"
+ARM_JOINTS = [f"{ROBOT}_joint_{i}" for i in range(1, 7)]
+FINGER_JOINTS = [f"{ROBOT}_joint_finger_{i}" for i in (1, 2)]
+TIP_JOINTS = [f"{ROBOT}_joint_finger_tip_{i}" for i in (1, 2)]
+JOINTS = ARM_JOINTS + FINGER_JOINTS + TIP_JOINTS  # also the order of the servos
+TOOL = f"{ROBOT}_end_effector"
+PREFIX = "arm/"  # before the URDF's names in the MuJoCo model
+
+CUBE_SIDE_M = 0.04
+PLATE_RADIUS_M = 0.07
+PLATE_HEIGHT_M = 0.01
+FRAME_S = 1 / 30  # of the cameras
+COLLISION_GROUP = 3  # MuJoCo does not draw this group
+
+TABLE = f"""
+<mujoco>
+  <compiler angle="radian"/>
+  <option timestep="0.005" integrator="implicitfast" cone="elliptic" impratio="10"/>
+  <visual>
+    <quality shadowsize="0" offsamples="0" numslices="20" numstacks="4" numquads="1"/>
+    <headlight ambient="0.45 0.45 0.45" diffuse="0.35 0.35 0.35" specular="0 0 0"/>
+  </visual>
+  <worldbody>
+    <light directional="true" dir="0.3 0.2 -1" diffuse="0.35 0.35 0.35" specular="0 0 0" castshadow="false"/>
+    <camera name="scene" pos="0 -1.14 0.6" xyaxes="1 0 0 0 0.65 0.76" fovy="34"/>
+    <geom name="table" type="plane" size="2 2 1" rgba="0.74 0.66 0.53 1"/>
+    <body name="cube">
+      <freejoint name="cube"/>
+      <geom name="cube" type="box" size="{CUBE_SIDE_M / 2} {CUBE_SIDE_M / 2} {CUBE_SIDE_M / 2}" mass="0.05"
+            friction="0.6" rgba="0.9 0.1 0.08 1"/>
+    </body>
+    <body name="plate">
+      <freejoint name="plate"/>
+      <geom name="plate" type="cylinder" size="{PLATE_RADIUS_M} {PLATE_HEIGHT_M / 2}" mass="0.3"
+            rgba="0.12 0.35 0.9 1"/>
+    </body>
+  </worldbody>
+</mujoco>
+"""
+
+
+def joint_speed_limits_rad_s() -> list[float]:
+    """Per entry of JOINTS. MuJoCo drops the URDF's speed limits, so the servos' targets must obey them."""
+    urdf = ElementTree.parse(URDF)
+    return [float(urdf.findall(f"joint[@name='{name}']/limit")[0].attrib["velocity"]) for name in JOINTS]
+
+
+def build_model() -> mujoco.MjModel:
+    arm = mujoco.MjSpec.from_file(str(URDF))
+    for body in arm.bodies[1:]:
+        body.gravcomp = 1.0  # as the real controller does
+    for geom in arm.geoms:
+        if geom.contype:
+            # The arm hits the table and the objects. The firmware keeps it from hitting itself.
+            geom.conaffinity, geom.group = 0, COLLISION_GROUP
+
+    scene = mujoco.MjSpec.from_string(TABLE)
+    scene.worldbody.add_frame().attach_body(arm.body(f"{ROBOT}_link_base"), PREFIX, "")
+    scene.body(f"{PREFIX}{ROBOT}_link_6").add_camera(
+        name="wrist", pos=[0.08, 0, -0.1], xyaxes=[0, 1, 0, -1, 0, 0.5], fovy=70
+    )
+    for name in JOINTS:
+        stiffness, damping, rotor_inertia = (3000.0, 60.0, 0.3) if name in ARM_JOINTS else (8.0, 0.2, 0.005)
+        scene.joint(PREFIX + name).armature = rotor_inertia
+        servo = scene.add_actuator(name=name, target=PREFIX + name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        servo.set_to_position(kp=stiffness, kv=damping)
+    return scene.compile()

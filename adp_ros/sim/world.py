@@ -1,0 +1,75 @@
+"""The physics: a Jaco2 that follows tool twists, and objects that move only by contact."""
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from adp_ros.control.poses import ArmState, Array
+from adp_ros.sim import scene
+
+# The tool points down above the middle of the table, and the fingers open along x.
+START_POSE = np.array([0.0, -0.44, 0.26, np.pi, 0.0, 0.0])
+START_JOINTS_RAD = np.array([4.5751, 3.64455, 1.53076, 5.95121, 1.20724, -0.46926])
+FINGERS_OPEN_RAD, FINGERS_CLOSED_RAD = 0.45, 1.4
+# A blocked joint's target stays this close to it, so it pushes with bounded force and never springs ahead.
+MAX_LEAD_RAD = np.array([0.025] * 6 + [0.12] * 2)
+DAMPING = 1e-4  # keeps joint speeds finite at a singularity
+
+
+class World:
+    def __init__(self) -> None:
+        self.model = scene.build_model()
+        self.data = mujoco.MjData(self.model)
+        joints = [self.model.joint(scene.PREFIX + name) for name in scene.ARM_JOINTS + scene.FINGER_JOINTS]
+        self._qpos = np.array([joint.qposadr[0] for joint in joints])
+        self._arm_dofs = np.array([joint.dofadr[0] for joint in joints[:6]])
+        self._low_rad, self._high_rad = np.array([j.range if j.limited[0] else (-np.inf, np.inf) for j in joints]).T
+        self._max_rad_s = np.array(scene.joint_speed_limits_rad_s()[:8])
+        self._tool = self.data.body(scene.PREFIX + scene.TOOL)
+        self._jacobian = np.zeros((6, self.model.nv))
+        self.reset_arm()
+
+    def reset_arm(self) -> None:
+        mujoco.mj_resetData(self.model, self.data)
+        self.data.qpos[self._qpos] = self.data.ctrl[:8] = [*START_JOINTS_RAD, FINGERS_OPEN_RAD, FINGERS_OPEN_RAD]
+        mujoco.mj_forward(self.model, self.data)
+
+    def place(self, name: str, position_m: Array, yaw_rad: float = 0.0) -> None:
+        """Put an object down at rest. Only the start of an episode does this."""
+        joint = self.data.joint(name)
+        joint.qpos = [*position_m, np.cos(yaw_rad / 2), 0, 0, np.sin(yaw_rad / 2)]
+        joint.qvel = 0
+        mujoco.mj_forward(self.model, self.data)
+
+    def position_m(self, name: str) -> Array:
+        return np.array(self.data.body(name).xpos)
+
+    def touching(self, name: str) -> set[str]:
+        """The bodies in contact with this one."""
+        body = self.model.body(name).id
+        pairs = self.model.geom_bodyid[self.data.contact.geom]
+        return {self.model.body(other).name for other in pairs[(pairs == body).any(axis=1)].flat if other != body}
+
+    def arm_state(self) -> ArmState:
+        rotation = Rotation.from_quat(self._tool.xquat, scalar_first=True)
+        angles_rad = self.data.qpos[self._qpos]
+        return ArmState(np.concatenate([self._tool.xpos, rotation.as_rotvec()]), angles_rad[:6], angles_rad[6:])
+
+    def step(self, twist: Array, gripper_open: bool | None, dt_s: float) -> None:
+        """Follow a base-frame tool twist for `dt_s`. With `gripper_open` None the fingers keep their grip."""
+        mujoco.mj_jacBody(self.model, self.data, self._jacobian[:3], self._jacobian[3:], self._tool.id)
+        jacobian = self._jacobian[:, self._arm_dofs]
+        joints_rad_s = jacobian.T @ np.linalg.solve(jacobian @ jacobian.T + DAMPING * np.eye(6), twist)
+        # One factor for all joints slows the tool without bending its path.
+        joints_rad_s /= max(1.0, np.max(np.abs(joints_rad_s) / self._max_rad_s[:6]))
+
+        target_rad = self.data.ctrl[:8].copy()
+        target_rad[:6] += joints_rad_s * dt_s
+        if gripper_open is not None:
+            goal_rad = FINGERS_OPEN_RAD if gripper_open else FINGERS_CLOSED_RAD
+            reach_rad = self._max_rad_s[6:] * dt_s
+            target_rad[6:] += np.clip(goal_rad - target_rad[6:], -reach_rad, reach_rad)
+        angles_rad = self.data.qpos[self._qpos]
+        target_rad = target_rad.clip(angles_rad - MAX_LEAD_RAD, angles_rad + MAX_LEAD_RAD)
+        self.data.ctrl[:8] = target_rad.clip(self._low_rad, self._high_rad)
+        mujoco.mj_step(self.model, self.data, nstep=round(dt_s / self.model.opt.timestep))
