@@ -1,0 +1,1 @@
+"""Measure the policy and the loop."""

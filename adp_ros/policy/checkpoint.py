@@ -1,0 +1,129 @@
+"""Open a checkpoint in the public OpenVLA-OFT layout, and refuse by name what we cannot run."""
+
+import json
+import pickle
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from adp_ros.errors import AdpError
+from adp_ros.policy.layout import HEAD, PROPRIO
+
+# No Python files, which we never run, and no LoRA adapter, which the shards already contain.
+HUB_FILES = ["*.json", "model*.safetensors", "*_checkpoint.pt", "action_space.yaml"]
+REFETCH = "Copy or download the checkpoint again."
+
+
+def locate(name: str | Path) -> Path:
+    """The folder for a path or a Hugging Face Hub name."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(name)):
+        raise AdpError(f"There is no checkpoint folder at '{name}'. Give a folder, or a Hub name like 'owner/model'.")
+    import huggingface_hub  # slow to import, and a folder does not need it
+
+    try:
+        return Path(huggingface_hub.snapshot_download(str(name), allow_patterns=HUB_FILES))
+    except (OSError, ValueError) as error:
+        raise AdpError(f"'{name}' is not a folder, and the Hub did not deliver it: {error}") from error
+
+
+class Checkpoint:
+    """A folder's documents and tensors. Shard tensors are read only when asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.tensors: dict[str, Callable[[], Tensor]] = {}
+        if self._part_files("vision_backbone"):
+            raise AdpError(f"{folder} was trained with FiLM, which is not supported. Train with use_film off.")
+        if self._part_files("noisy_action_projector"):
+            raise self._diffusion()
+        self._open_shards()
+        if not self._open_part(HEAD):
+            raise AdpError(
+                f"{folder} has no {HEAD}--*_checkpoint.pt. Either that file is missing, or the model predicts "
+                "discrete action tokens, which is not supported. Use a checkpoint with OFT's L1 regression head."
+            )
+        if any(".noise_predictor." in name for name in self.shapes):
+            raise self._diffusion()
+        self._open_part(PROPRIO)
+
+    def path(self, name: str) -> Path:
+        if not (self.folder / name).is_file():
+            raise AdpError(f"{self.folder / name} is missing. {REFETCH}")
+        return self.folder / name
+
+    def document(self, name: str) -> dict[str, Any]:
+        content = self.path(name).read_bytes()
+        try:
+            return dict(json.loads(content))
+        except (ValueError, TypeError) as error:
+            raise self.damaged(name, error) from error
+
+    def damaged(self, name: str, error: Exception) -> AdpError:
+        return AdpError(f"{self.folder / name} is truncated or damaged ({error!r}). {REFETCH}")
+
+    def _diffusion(self) -> AdpError:
+        return AdpError(f"{self.folder} has a diffusion head, which is not supported. Use OFT's L1 regression head.")
+
+    def _open_shards(self) -> None:
+        if (self.folder / "lora_adapter").is_dir() and not any(self.folder.glob("model*")):
+            raise AdpError(
+                f"{self.folder} holds a LoRA adapter but no merged weights. "
+                "Merge it first, with OFT's merge_lora_weights_and_save.py."
+            )
+        index = "model.safetensors.index.json"
+        if (self.folder / "model.safetensors").is_file() and not (self.folder / index).is_file():
+            files = {"model.safetensors"}
+        else:
+            files = set(self.document(index).get("weight_map", {}).values())
+        for file in sorted(files):
+            path = self.path(file)
+            try:
+                with safe_open(path, "pt") as shard:
+                    shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
+            except (SafetensorError, OSError) as error:
+                raise self.damaged(file, error) from error
+            if twice := shapes.keys() & self.shapes.keys():
+                raise AdpError(f"{path} repeats {min(twice)} from another shard. {REFETCH}")
+            self.shapes |= shapes
+            self.tensors |= {name: partial(_read_tensor, path, name) for name in shapes}
+
+    def _part_files(self, part: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{part}--*_checkpoint.pt"))
+
+    def _open_part(self, part: str) -> bool:
+        files = self._part_files(part)
+        if not files:
+            return False
+        together = files + self._part_files(HEAD)
+        if len({file.name.partition("--")[2] for file in together}) > 1:
+            raise AdpError(
+                f"{self.folder} mixes training steps: {', '.join(sorted({file.name for file in together}))}. "
+                "Keep only the files that were saved with the shards."
+            )
+        try:
+            state = torch.load(files[0], map_location="cpu", weights_only=True, mmap=True)
+        except pickle.UnpicklingError as error:
+            raise AdpError(f"{files[0]} holds more than tensors, and unpickling it is unsafe. {REFETCH}") from error
+        except (RuntimeError, OSError, EOFError) as error:
+            raise self.damaged(files[0].name, error) from error
+        for key, tensor in state.items():
+            name = f"{part}.{key.removeprefix('module.')}"
+            self.shapes[name], self.tensors[name] = tuple(tensor.shape), tensor.detach
+        return True
+
+
+def _read_tensor(path: Path, name: str) -> Tensor:
+    # A shard left open would keep every page that was read from it counted against our memory.
+    with safe_open(path, "pt") as shard:
+        tensor: Tensor = shard.get_tensor(name)
+    return tensor

@@ -1,0 +1,67 @@
+"""Llama as OFT runs it: one pass, no attention mask, no cache, no vocabulary head."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from adp_ros.policy.shape import ACTION_TOKENS, Shape
+
+# The sequence ends: last prompt token, 56 zero vectors, stop. Each state predicts the next token's action.
+READ_OUT = slice(-ACTION_TOKENS - 2, -2)
+
+
+def rotary_table(shape: Shape, length: int, device: torch.device) -> Tensor:
+    """(length, 2, 1, half a head): the cosines and sines of each position, from float32 angles."""
+    head_width = shape.width // shape.heads
+    frequencies = 1.0 / shape.rope_theta ** (torch.arange(0, head_width, 2, device=device) / head_width)
+    angles = torch.arange(length, device=device)[:, None, None] * frequencies
+    return torch.stack([angles.cos(), angles.sin()], dim=1)
+
+
+def _rotate(x: Tensor, table: Tensor) -> Tensor:
+    (first, second), (cos, sin) = x.chunk(2, dim=-1), table.unbind(1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: Shape, last: bool) -> None:
+        super().__init__()
+        self.heads, self.last = shape.heads, last
+        self.input_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.qkv = nn.Linear(shape.width, 3 * shape.width, bias=False)
+        self.o = nn.Linear(shape.width, shape.width, bias=False)
+        self.post_attention_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
+        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+
+    def forward(self, x: Tensor, table: Tensor) -> Tensor:
+        normed, query_table = self.input_layernorm(x), table
+        if self.last:  # nothing reads its other rows, so they only supply keys and values
+            width = self.o.in_features
+            q = F.linear(normed[:, READ_OUT], self.qkv.weight[:width])
+            k, v = F.linear(normed, self.qkv.weight[width:]).chunk(2, dim=-1)
+            x, query_table = x[:, READ_OUT], table[READ_OUT]
+        else:
+            q, k, v = self.qkv(normed).chunk(3, dim=-1)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)) for part in (q, k, v))
+        q, k, v = (part.transpose(1, 2) for part in (_rotate(q, query_table), _rotate(k, table), v))
+        x = x + self.o(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        gate, up = self.gate_up(self.post_attention_layernorm(x)).chunk(2, dim=-1)
+        return x + self.down(F.silu(gate) * up)
+
+
+class Llama(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        # Not nn.Embedding: initialising one on the meta device imports the compiler, which takes a second.
+        self.embed_tokens = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
+        self.layers = nn.ModuleList(Layer(shape, last=i == shape.layers - 1) for i in range(shape.layers))
+        self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(batch, length, width) embeddings to the (batch, 56, width) states that hold the actions."""
+        table = rotary_table(self.shape, x.shape[1], x.device)
+        for layer in self.layers:
+            x = layer(x, table)
+        return self.norm(x)

@@ -1,0 +1,126 @@
+"""Build a model from a checkpoint. Every stored tensor is either loaded or known to be unused."""
+
+import re
+from typing import Any
+
+import torch
+
+from adp_ros.errors import AdpError
+from adp_ros.policy.checkpoint import REFETCH, Checkpoint
+from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, TOWERS, UNUSED, stored_shapes
+from adp_ros.policy.model import Model
+from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
+
+FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
+PUBLIC_TOWERS = ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"]
+
+
+def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Model:
+    try:
+        shape = read_shape(checkpoint)
+    except KeyError as error:
+        raise AdpError(f"{checkpoint.folder} lacks {error}, so it is not a whole OFT checkpoint. {REFETCH}") from error
+    with torch.device("meta"):
+        model = Model(shape)
+    sources = {name: stored_shapes(name, tuple(value.shape)) for name, value in model.state_dict().items()}
+    _check_tensors(checkpoint, shape, {name: size for _, parts in sources.values() for name, size in parts.items()})
+    # One parameter at a time, so the host never holds more than that beside the model.
+    state = {
+        name: torch.cat([checkpoint.tensors[part]().to(device, dtype) for part in parts], dim=axis)
+        for name, (axis, parts) in sources.items()
+    }
+    model.load_state_dict(state, assign=True)
+    return model.to(device).requires_grad_(False).eval()
+
+
+def _check_tensors(checkpoint: Checkpoint, shape: Shape, needed: dict[str, tuple[int, ...]]) -> None:
+    for name, size in needed.items():
+        if checkpoint.shapes.get(name) != size:
+            found = f"has shape {checkpoint.shapes[name]}, not {size}" if name in checkpoint.shapes else "is missing"
+            raise AdpError(f"Tensor {name} in {checkpoint.folder} {found}. {REFETCH}")
+    last_blocks = tuple(f"{name}.blocks.{tower.blocks}." for name, tower in zip(TOWERS, shape.towers, strict=True))
+    for name in checkpoint.shapes:
+        if name not in needed and not name.startswith(last_blocks) and not UNUSED.fullmatch(name):
+            raise AdpError(
+                f"{checkpoint.folder} has a tensor that we would have to ignore: {name}. "
+                "Only plain OFT is supported, with any LoRA merged and without FiLM."
+            )
+
+
+def read_shape(checkpoint: Checkpoint) -> Shape:
+    """Sizes come from the tensors. The configs supply only what no tensor shows."""
+    config, processor = checkpoint.document("config.json"), checkpoint.document("preprocessor_config.json")
+    text, sizes = config["text_config"], checkpoint.shapes
+    heads = text.get("num_attention_heads", 32)  # public configs omit whatever has Llama's default value
+    layers = _count(checkpoint, f"{LLAMA}.layers")
+    version = config.get("adp", {}).get("format", FORMAT)
+    if version != FORMAT:
+        raise AdpError(f"{checkpoint.folder} has format {version}, and this release reads {FORMAT}. Update adp_ros.")
+    _require(
+        checkpoint,
+        text,
+        model_type="llama",
+        hidden_act="silu",
+        rope_scaling=None,
+        rope_parameters=None,
+        num_key_value_heads=heads,
+        num_hidden_layers=layers,
+    )
+    _require(checkpoint, config, timm_override_act_layers=[None, None], use_fused_vision_backbone=True)
+    _require(checkpoint, processor, image_resize_strategy="resize-naive", tvf_do_letterbox=False)
+    if "adp" not in config:
+        _require(checkpoint, config, timm_model_ids=PUBLIC_TOWERS)
+    action_values, head_width = sizes[f"{HEAD}.model.fc2.weight"]
+    if action_values != ACTION_VALUES:
+        raise AdpError(f"{checkpoint.folder} predicts {action_values} values a step; we drive one arm, with 7.")
+
+    vocabulary, width = sizes[f"{LLAMA}.embed_tokens.weight"]
+    tower_heads = config.get("adp", {}).get("tower_heads", [16, 16])
+    return Shape(
+        image_size=config["image_sizes"][0],
+        patch_size=sizes[f"{TOWERS[0]}.patch_embed.proj.weight"][-1],
+        towers=tuple(
+            _read_tower(checkpoint, name, tower_heads[i], processor["tvf_normalize_params"][i])
+            for i, name in enumerate(TOWERS)
+        ),
+        projector_width=sizes["projector.fc1.weight"][0],
+        width=width,
+        mlp_width=sizes[f"{LLAMA}.layers.0.mlp.up_proj.weight"][0],
+        layers=layers,
+        heads=heads,
+        vocabulary=vocabulary,
+        head_width=head_width,
+        head_blocks=_count(checkpoint, f"{HEAD}.model.mlp_resnet_blocks"),
+        proprio_values=sizes.get(f"{PROPRIO}.fc1.weight", (0, 0))[1],
+        norm_eps=text.get("rms_norm_eps", 1e-6),
+        rope_theta=text.get("rope_theta", 10000.0),
+    )
+
+
+def _read_tower(checkpoint: Checkpoint, name: str, heads: int, normalisation: dict[str, Any]) -> TowerShape:
+    sizes = checkpoint.shapes
+    blocks = max(_count(checkpoint, f"{name}.blocks") - 1, 0)
+    return TowerShape(
+        width=sizes[f"{name}.pos_embed"][-1],
+        mlp_width=sizes[f"{name}.blocks.0.mlp.fc1.weight"][0] if blocks else 0,
+        blocks=blocks,
+        heads=heads,
+        prefix_tokens=1 + sizes[f"{name}.reg_token"][1] if f"{name}.cls_token" in sizes else 0,
+        layer_scale=f"{name}.blocks.0.ls1.scale_factor" in sizes,
+        mean=tuple(normalisation["mean"]),
+        std=tuple(normalisation["std"]),
+    )
+
+
+def _count(checkpoint: Checkpoint, prefix: str) -> int:
+    matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", name) for name in checkpoint.shapes)
+    return max((int(match[1]) + 1 for match in matches if match), default=0)
+
+
+def _require(checkpoint: Checkpoint, settings: dict[str, Any], **expected: object) -> None:
+    for name, value in expected.items():
+        if settings.get(name, value) != value:
+            raise AdpError(
+                f"{checkpoint.folder} sets {name} to {settings[name]!r}, but only {value!r} can run with its tensors. "
+                "Use an OFT checkpoint fine-tuned from openvla/openvla-7b."
+            )

@@ -1,0 +1,1 @@
+"""Build the bundled policy from the scripted expert."""

@@ -1,0 +1,69 @@
+"""The bundled policy before training: OFT's architecture at a size that one CPU core can train."""
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import nn
+
+from adp_ros.control.action_space import ActionSpace
+from adp_ros.files import CONFIG
+from adp_ros.policy.model import Model
+from adp_ros.policy.shape import Shape, TowerShape
+from adp_ros.policy.text import SPACE, UNKNOWN, Text, prompt_text
+from adp_ros.sim import task
+
+# One task in several lengths, so that the policy does not depend on where the prompt ends.
+INSTRUCTIONS = [
+    task.INSTRUCTION,
+    "cube on plate",
+    "put cube onto the plate",
+    "place the red cube on the plate",
+    "move the red block to the blue plate",
+    "pick up the cube and place it on the plate",
+    "pick up the red cube and put it on the blue plate.",
+]
+_WORDS = {word for text in INSTRUCTIONS for word, _ in pre_tokenizers.Whitespace().pre_tokenize_str(prompt_text(text))}
+VOCABULARY = [UNKNOWN, "<s>", "</s>", SPACE, *sorted(_WORDS)]
+
+_NORMALISATION = {"mean": (0.7, 0.62, 0.5), "std": (0.25, 0.25, 0.25)}
+SHAPE = Shape(
+    image_size=112,
+    patch_size=14,
+    towers=(
+        TowerShape(96, 256, blocks=1, heads=3, prefix_tokens=0, layer_scale=False, **_NORMALISATION),
+        TowerShape(32, 0, blocks=0, heads=1, prefix_tokens=0, layer_scale=False, **_NORMALISATION),
+    ),
+    projector_width=192,
+    width=96,
+    mlp_width=192,
+    layers=3,
+    heads=3,
+    vocabulary=len(VOCABULARY),
+    head_width=192,
+    head_blocks=2,
+    proprio_values=8,
+    norm_eps=1e-6,
+    rope_theta=10000.0,
+)
+
+
+def text() -> Text:
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(VOCABULARY)}, UNKNOWN))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    return Text(tokenizer, VOCABULARY.index("<s>"), VOCABULARY.index("</s>"))
+
+
+def action_space() -> ActionSpace:
+    ours = ActionSpace.read(CONFIG / "action_spaces" / "jaco2.yaml")
+    return ours.model_copy(update={"made_for": "sim", "instruction": task.INSTRUCTION})
+
+
+@torch.no_grad()
+def model() -> Model:
+    untrained = Model(SHAPE)
+    nn.init.normal_(untrained.llama.embed_tokens, std=0.3)
+    # Positions start as a linear map of each patch's xy, so attending to an object already tells where it is.
+    line = torch.linspace(-1, 1, SHAPE.grid)
+    for name, parameter in untrained.named_parameters():
+        if name.endswith("pos_embed"):
+            parameter.copy_(torch.cartesian_prod(line, line) @ torch.randn(2, parameter.shape[-1]) * 0.6)
+    return untrained

@@ -1,0 +1,95 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from adp_ros.control.action_space import FILE
+from adp_ros.policy.model import Model
+from adp_ros.policy.shape import Shape, TowerShape
+from adp_ros.training import export, tiny
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Every feature of the public model, at a size that loads in milliseconds.
+MICRO = Shape(
+    image_size=56,
+    patch_size=14,
+    towers=(
+        TowerShape(32, 64, 2, 2, prefix_tokens=5, layer_scale=True, mean=(0.48, 0.45, 0.4), std=(0.23, 0.22, 0.24)),
+        TowerShape(48, 72, 2, 3, prefix_tokens=0, layer_scale=False, mean=(0.5,) * 3, std=(0.5,) * 3),
+    ),
+    projector_width=80,
+    width=64,
+    mlp_width=112,
+    layers=3,
+    heads=4,
+    vocabulary=len(tiny.VOCABULARY),
+    head_width=64,
+    head_blocks=2,
+    proprio_values=8,
+    norm_eps=1e-6,
+    rope_theta=10000.0,
+)
+STATS = {
+    "action": {"q01": [-0.1] * 6 + [0], "q99": [0.05] * 6 + [1], "mask": [True] * 6 + [False]},
+    "proprio": {"q01": [-1.0] * 8, "q99": [3.0] * 8},
+}
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "oracle").is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def oracle_checkpoint(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("oracle")
+
+    def make(variant):
+        if not (folder / variant).exists():
+            subprocess.run(
+                [sys.executable, shared / "oracle/make_checkpoint.py", variant, folder / variant], check=True
+            )
+        return folder / variant
+
+    yield make
+    shutil.rmtree(folder)  # `wide` takes 3 GB
+
+
+@pytest.fixture
+def micro(tmp_path):
+    """A random checkpoint with no action space, in a folder with an awkward name."""
+    torch.manual_seed(0)
+    model, folder = Model(MICRO).requires_grad_(False), tmp_path / "mön modèle [1]"
+    for name, parameter in model.named_parameters():
+        if isinstance(model.get_submodule(name.rpartition(".")[0]), torch.nn.Linear):
+            parameter *= 1.7
+        elif "embed_tokens" in name:
+            parameter.normal_(std=0.03)
+        else:
+            parameter += 0.2 * torch.randn_like(parameter)
+    export.write_checkpoint(folder, model, tiny.text(), {"table": STATS}, tiny.action_space())
+    (folder / FILE).unlink()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def frames():
+    """Two smooth random 640x480 frames."""
+    coarse = torch.tensor(np.random.default_rng(0).uniform(-40, 295, (2, 3, 12, 16)))
+    smooth = torch.nn.functional.interpolate(coarse, (480, 640), mode="bicubic").clamp(0, 255)
+    return list(smooth.permute(0, 2, 3, 1).contiguous().byte().numpy())
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
