@@ -1,0 +1,43 @@
+"""Parse the command line, run one subcommand and print its result."""
+
+import argparse
+import json
+import re
+import sys
+from typing import Any
+
+from adp_ros.cli import call, evaluate, predict, run, train
+from adp_ros.errors import AdpError, unknown
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse alone takes -2e-05 for an option
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = Parser(prog="adp", description="OpenVLA-OFT with ADP visual-token pruning, on a Kinova Jaco2.")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {"run": run, "stop": call, "start": call, "home": call, "predict": predict, "eval": evaluate}
+    commands["train"] = train
+    for name, module in commands.items():
+        summary = call.SERVICES.get(name, module.__doc__)
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        module.add_arguments(subparser)
+    options, rest = parser.parse_known_args(arguments)
+    try:
+        for word in rest:
+            if word.startswith("-") or "settings" not in options:
+                raise unknown("option", word, subparsers.choices[options.command]._option_string_actions)
+            options.settings.append(word)
+        module = commands[options.command]
+        result = module.run(options)
+    except AdpError as error:
+        print(f"adp {options.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(result) if options.json else module.describe(result))
+    return 1 if result.get("error") else 0

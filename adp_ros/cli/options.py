@@ -1,0 +1,24 @@
+"""Options that are also settings of the graph, so that both share one description and one check."""
+
+import argparse
+
+from adp_ros.settings import PARAMETERS, Settings, describe_parameter, parse_arguments, resolve
+
+MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype")
+
+
+def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name.replace('_', '-')}", help=describe_parameter(name))
+    parser.add_argument("settings", nargs="*", metavar="name:=value", help="any setting that `adp run --help` lists")
+
+
+def read_settings(options: argparse.Namespace) -> Settings:
+    given = {name: value for name, value in vars(options).items() if name in PARAMETERS and value is not None}
+    return resolve(parse_arguments(options.settings) | given)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 1 or more")
+    return int(text)

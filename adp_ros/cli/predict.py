@@ -1,0 +1,46 @@
+"""Predict one chunk of actions from image files."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from adp_ros.cli.options import MODEL, add_settings, read_settings
+from adp_ros.errors import AdpError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--image", nargs="+", action="extend", type=Path, required=True, help="scene, then wrist")
+    parser.add_argument("--instruction", required=True, help="the task, in words")
+    parser.add_argument("--proprio", nargs="+", type=float, metavar="X", help="the arm's raw state")
+    parser.add_argument("--keep", help="the share of visual tokens to keep (default: all)")
+    parser.add_argument("--view-weights", nargs="+", type=float, metavar="W", help="each view's part of those tokens")
+    parser.add_argument(
+        "--center-crop", action=argparse.BooleanOptionalAction, help="default: as the action space says, else on"
+    )
+    add_settings(parser, *MODEL)
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    import cv2
+
+    settings, images = read_settings(options), []
+    for path in options.image:
+        image = cv2.imread(str(path.expanduser()), cv2.IMREAD_COLOR_RGB) if path.expanduser().is_file() else None
+        if image is None:
+            raise AdpError(f"Cannot read an image from '{path}'. Give an existing PNG or JPEG file.")
+        images.append(image)
+
+    from adp_ros.policy import Policy
+
+    policy = Policy.from_settings(settings | {"compile": "false"})  # compiling for one call would only cost time
+    space = policy.action_space
+    weights = options.view_weights or (space.view_weights if space else None)
+    crop = (not space or space.center_crop) if options.center_crop is None else options.center_crop
+    out = policy.predict(images, options.instruction, options.proprio, settings["keep"] or 1.0, weights, crop)
+    return {"actions": out.actions.tolist(), "kept": out.kept}
+
+
+def describe(result: dict[str, Any]) -> str:
+    header = "".join(f"{name:>10}" for name in ("x", "y", "z", "rx", "ry", "rz", "gripper"))
+    rows = ["".join(f"{value:10.5f}" for value in action) for action in result["actions"]]
+    return "\n".join([header, *rows, f"Kept {len(result['kept']) if result['kept'] else 'all'} visual tokens."])

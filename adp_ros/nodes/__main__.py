@@ -1,0 +1,52 @@
+"""Run one node: `python -m adp_ros.nodes NAME --ros-args ...`."""
+
+import ctypes
+import gc
+import importlib
+import os
+import signal
+import sys
+import traceback
+
+from adp_ros.errors import AdpError
+
+PR_SET_PDEATHSIG = 1
+
+
+def main(name: str) -> int:
+    # The handlers only take note, so a signal never cuts a command to the arm in half.
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.append(number))
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)  # never outlive the launcher, even if it is killed
+
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.signals import SignalHandlerOptions
+
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = getattr(importlib.import_module(f"adp_ros.nodes.{name}"), name.title())()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        gc.freeze()  # a full collection of what start-up made would pause the loop
+        try:
+            while not signals and not node.done:
+                executor.spin_once(timeout_sec=0.05)
+        finally:
+            node.close()
+        if node.failure:
+            raise node.failure
+    except AdpError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return 2
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    code = main(sys.argv[1])
+    sys.stderr.flush()
+    os._exit(code)  # a worker thread may be deep in a download or a forward pass, and must not hold us up

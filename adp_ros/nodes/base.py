@@ -1,0 +1,64 @@
+"""What the three nodes share: settings, health reports, heartbeats and a way to end."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from std_msgs.msg import Header
+
+from adp_ros.nodes import messages, topics
+from adp_ros.settings import PARAMETERS, resolve
+
+HEARTBEAT_S = 0.04
+
+
+class GraphNode(Node):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.done = False
+        self.failure: Exception | None = None
+        given = {}
+        for key, spec in PARAMETERS.items():
+            about = ParameterDescriptor(description=spec["description"], read_only=True, dynamic_typing=True)
+            given[key] = self.declare_parameter(key, spec["default"], about).value
+        self.settings = resolve(given)
+        self._diagnostics = self.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, 10)
+        self.every(1.0, self.publish_health)
+
+    def health(self) -> tuple[str, Mapping[str, object], bool]:
+        """A few words, named values, and whether all is well."""
+        raise NotImplementedError
+
+    def publish_health(self) -> None:
+        self._diagnostics.publish(self.health_report())
+
+    def health_report(self) -> DiagnosticArray:
+        return messages.to_report(messages.header(time.time()), self.get_fully_qualified_name(), *self.health())
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+        """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""
+        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def beat_while(self, is_ready: Callable[[], bool], role: str) -> None:
+        publisher = self.create_publisher(Header, topics.HEARTBEAT, 4)
+        self.every(HEARTBEAT_S, lambda: publisher.publish(messages.header(time.time(), role)) if is_ready() else None)
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """Run `work` on a thread whose failure ends the node, and with it the graph."""
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.failure = error
+            finally:
+                self.done = True
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def close(self) -> None:
+        """Called once, whatever ends the node."""

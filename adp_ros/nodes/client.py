@@ -1,0 +1,50 @@
+"""Join the graph from the command line."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from adp_ros.errors import AdpError
+from adp_ros.nodes import graph
+from adp_ros.settings import Settings
+
+TIMEOUT_S = 5.0
+
+
+@contextmanager
+def connected(settings: Settings) -> Iterator[None]:
+    """rclpy, started with the same discovery as the nodes."""
+    if importlib.util.find_spec("rclpy") is None:
+        raise AdpError(
+            "rclpy is missing. Source your ROS 2 install, or without one install this package's [ros] extra."
+        )
+    os.environ.update(graph.environment(settings))
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield
+    finally:
+        rclpy.shutdown()
+
+
+def call(service: str, settings: Settings) -> str:
+    """Call one of the driver's services, and return its answer."""
+    with connected(settings):
+        import rclpy
+        from std_srvs.srv import Trigger
+
+        node = rclpy.create_node(f"call_{os.getpid()}", namespace=settings["namespace"], start_parameter_services=False)
+        client, reply = node.create_client(Trigger, service), None
+        if client.wait_for_service(TIMEOUT_S):
+            future = client.call_async(Trigger.Request())
+            rclpy.spin_until_future_complete(node, future, timeout_sec=TIMEOUT_S)
+            reply = future.result()
+        node.destroy_node()
+    if reply is None:
+        raise AdpError(f"No driver answered in {settings['namespace']}. Check that it runs, and ROS_DOMAIN_ID.")
+    if not reply.success:
+        raise AdpError(reply.message)
+    return str(reply.message)

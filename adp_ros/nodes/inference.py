@@ -1,0 +1,150 @@
+"""The inference node. Callbacks only store what arrives; one worker thread owns the model and the planner."""
+
+import gc
+import threading
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseStamped
+from sensor_msgs.msg import Image, JointState
+from std_msgs.msg import Header, String
+from trajectory_msgs.msg import MultiDOFJointTrajectory
+
+from adp_ros.control.assembly import make_gate, make_planner
+from adp_ros.control.controller import State
+from adp_ros.control.history import History, Series
+from adp_ros.control.planner import Plan, Planner
+from adp_ros.errors import AdpError
+from adp_ros.nodes import messages, topics
+from adp_ros.nodes.base import GraphNode
+from adp_ros.settings import check_instruction
+
+if TYPE_CHECKING:
+    from adp_ros.policy import Policy
+
+
+class Inference(GraphNode):
+    def __init__(self) -> None:
+        super().__init__("inference")
+        self._changed = threading.Condition()  # guards the next three
+        self._arriving: dict[str, Image] = {}
+        self._newest: tuple[list[Image], float] | None = None  # the views of one moment, and when they came
+        self._instruction = ""
+        self._views: tuple[str, ...] = ()  # empty until the model is warm
+        self._history = History()
+        self._base_frame, self._arm_follows, self._calls = "", False, 0
+
+        self._chunks = self.create_publisher(MultiDOFJointTrajectory, topics.CHUNK, 4)
+        self._traces = self.create_publisher(DiagnosticArray, topics.TRACE, 20)
+        self._holds = self.create_publisher(Header, topics.HOLD, 4)
+        self.create_subscription(
+            PoseStamped, topics.COMMANDED_POSE, partial(self._on_pose, self._history.commanded), 20
+        )
+        self.create_subscription(PoseStamped, topics.MEASURED_POSE, partial(self._on_pose, self._history.measured), 20)
+        self.create_subscription(JointState, topics.JOINT_STATES, self._on_joints, 20)
+        self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 4)
+        self.create_subscription(String, topics.INSTRUCTION, self._on_instruction, 4)
+        self.beat_while(lambda: bool(self._views), "inference")
+        self.in_background(self._work)
+
+    def health(self) -> tuple[str, Mapping[str, object], bool]:
+        return "ready" if self._views else "loading", {"calls": self._calls, "instruction": self._instruction}, True
+
+    def _on_pose(self, series: Series, message: PoseStamped) -> None:
+        self._base_frame = message.header.frame_id
+        series.add(messages.seconds(message.header.stamp), messages.from_pose(message))
+
+    def _on_joints(self, message: JointState) -> None:
+        self._history.fingers_rad.add(messages.seconds(message.header.stamp), np.array(message.position[-2:]))
+
+    def _on_status(self, message: DiagnosticArray) -> None:
+        self._arm_follows = messages.from_report(message).get("state") in (State.WAITING.value, State.RUNNING.value)
+
+    def _on_image(self, view: str, message: Image) -> None:
+        with self._changed:
+            self._arriving[view] = message
+            images = [self._arriving[view] for view in self._views if view in self._arriving]
+            if images and [image.header.stamp for image in images] == [message.header.stamp] * len(self._views):
+                self._newest = images, time.monotonic()
+                self._changed.notify()
+
+    def _on_instruction(self, message: String) -> None:
+        instruction = message.data.strip()
+        try:
+            check_instruction(instruction)
+        except AdpError as error:
+            self.get_logger().error(f"{error} The task is unchanged.")
+            return
+        with self._changed:
+            if instruction != self._instruction:
+                self._instruction, self._newest = instruction, None
+                self._holds.publish(messages.header(time.time()))
+
+    def _work(self) -> None:
+        from adp_ros.policy import Policy  # here, so that health is reported and Ctrl-C heard while torch loads
+
+        gate = make_gate(self.settings)
+        policy = Policy.from_settings(self.settings, spare_cores=2)
+        planner, instruction = make_planner(self.settings, policy.predict, policy.action_space, gate)
+        planner.history = self._history
+        for view in planner.space.views:
+            self.create_subscription(Image, topics.image(view), partial(self._on_image, view), 1)
+        gc.freeze()
+        with self._changed:
+            self._instruction, self._views = self._instruction or instruction, planner.space.views
+        self.get_logger().info(f"Ready on {policy.device}: {self._instruction}")
+
+        def has_work() -> bool:
+            due = self._newest and planner.due(messages.seconds(self._newest[0][0].header.stamp))
+            return bool(due) or self._instruction != instruction
+
+        while True:
+            with self._changed:
+                self._changed.wait_for(has_work)
+                wanted, newest, self._newest = self._instruction, self._newest, None
+            if wanted != instruction:
+                instruction = wanted
+                planner.reset()
+                planner.warm_up(instruction)
+                self.get_logger().info(f"New instruction: {instruction}")
+            elif newest:
+                self._infer(policy, planner, instruction, *newest)
+
+    def _infer(self, policy: "Policy", planner: Planner, instruction: str, images: list[Image], came_s: float) -> None:
+        if not self._arm_follows:
+            planner.reset()  # the way home, or a stop, says nothing about the task
+        stamp = Header(stamp=images[0].header.stamp, frame_id=self._base_frame)
+        plan = planner.plan(
+            messages.seconds(stamp.stamp), [messages.from_image(image) for image in images], instruction
+        )
+        if plan is None:
+            return
+        if self.settings["extra_latency_s"]:
+            time.sleep(self.settings["extra_latency_s"])
+        if instruction == self._instruction:
+            self._chunks.publish(messages.to_chunk(stamp, plan.chunk))
+            delay_s = time.monotonic() - came_s
+            planner.sent(plan.chunk.stamp_s, delay_s)
+            self._traces.publish(
+                messages.to_report(stamp, "inference", plan.reason, _trace(policy, planner, plan, delay_s))
+            )
+            self._calls += 1
+
+
+def _trace(policy: "Policy", planner: Planner, plan: Plan, delay_s: float) -> dict[str, object]:
+    from adp_ros.policy.preprocess import CROP_SIDE
+
+    return {
+        "pruned": plan.kept is not None,
+        "reason": plan.reason,
+        "tokens": policy.visual_tokens if plan.kept is None else len(plan.kept),
+        "model_ms": f"{plan.model_s * 1e3:.3f}",
+        "node_ms": f"{delay_s * 1e3:.3f}",
+        "kept": " ".join(map(str, plan.kept or [])),
+        "grid": policy.shape.grid,
+        "crop": f"{CROP_SIDE if planner.space.center_crop else 1:.5f}",
+    }

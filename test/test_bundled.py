@@ -1,0 +1,58 @@
+"""The bundled policy in lock step, and the command that builds it."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from adp_ros.cli.main import main
+from adp_ros.measure.video import dim_dropped
+from adp_ros.policy import Policy
+
+
+@pytest.fixture
+def adp(capsys):
+    threads = torch.get_num_threads()
+
+    def run(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    yield run
+    torch.set_num_threads(threads)
+
+
+def test_it_succeeds_with_pruning_at_the_defaults(adp):
+    result = adp("eval", "--episodes", 30, "--seed", 5000)
+    assert result["success_rate"] >= 0.9 and result["pruned_share"] >= 0.25
+    assert result["dropped_token_share"] == pytest.approx(result["pruned_share"] / 2)
+
+
+@pytest.mark.parametrize("setting", ["extra_latency_s:=0.3", "replan_steps:=8"])
+def test_it_succeeds_with_a_slow_model_or_in_open_loop(adp, setting):
+    assert adp("eval", "--episodes", 5, "--seed", 5000, setting)["success_rate"] >= 0.8
+
+
+def test_the_controls_and_repeatability(adp):
+    first, again = (adp("eval", "--episodes", 1, "--gate", "off") for _ in range(2))
+    assert first["pruned_share"] == 0 and first["task_time_s"] == again["task_time_s"]
+    always = adp("eval", "--episodes", 1, "--gate", "random", "--pruned-share", 1, "--keep", 0.75)
+    assert (always["pruned_share"], always["dropped_token_share"]) == (1, 0.25)
+
+
+def test_training_learns_and_never_overwrites(adp, tmp_path, frames, capsys):
+    short, longer = (adp("train", "--out", tmp_path / str(n), "--steps", n, "--frames", 40) for n in (1, 40))
+    assert longer["l1"] < 0.85 * short["l1"]
+    policy = Policy.load(longer["checkpoint"], "cpu")
+    assert policy.shape == Policy.load(device="cpu").shape and policy.action_space.made_for == "sim"
+    assert len(policy.predict(frames[:1], "cube on plate", np.zeros(8), keep=0.5).kept) == 32
+    assert main(["train", "--out", longer["checkpoint"]]) == 2
+    assert "not empty" in capsys.readouterr().err
+
+
+def test_the_video_dims_all_but_the_kept_patches():
+    dimmed = dim_dropped(np.full((480, 640, 3), 200, np.uint8), [1, 15], grid=4, crop_side=0.5)
+    expected = np.full((480, 640, 3), 70)
+    expected[120:180, 240:320] = expected[300:360, 400:480] = 200
+    assert np.array_equal(dimmed, expected)

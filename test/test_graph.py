@@ -1,0 +1,201 @@
+"""The live graph: three real processes, real DDS on this machine, real physics."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+from diagnostic_msgs.msg import DiagnosticArray
+from live import Graph
+from rcl_interfaces.srv import GetParameters
+from sensor_msgs.msg import Image, JointState
+from std_msgs.msg import String
+from trajectory_msgs.msg import MultiDOFJointTrajectory
+
+from adp_ros.files import BUNDLED_POLICY
+from adp_ros.nodes import messages
+from adp_ros.nodes.client import connected
+from adp_ros.settings import resolve
+from adp_ros.sim.world import START_POSE
+
+SCENE = "camera/scene/image_raw"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ros():
+    with connected(resolve({})):
+        yield
+
+
+@pytest.fixture
+def launch(tmp_path):
+    graphs = []
+
+    def start(*arguments):
+        graphs.append(Graph(tmp_path, *arguments))
+        return graphs[-1]
+
+    yield start
+    for graph in graphs:
+        graph.close()
+
+
+def test_the_demo_and_the_contracts_topics(launch, tmp_path):
+    graph = launch("--video", "my démo.mp4")
+    images = graph.watch(SCENE, Image)
+    graph.watch("joint_states", JointState)
+    graph.watch("/diagnostics", DiagnosticArray)
+    graph.until(lambda: len(graph.seen[SCENE]) > 30)
+    graph.node.destroy_subscription(images)
+    assert set(graph.pids()) == {"camera", "inference", "driver"}
+    code, result = graph.finish()
+    assert (code, result["successes"], result["error"], graph.pids()) == (0, 1, None, {})
+    assert result["gate_switches"] >= 2
+
+    for topic, period_s in (("chunk", 0.1), ("commanded_twist", 0.01), ("measured_pose", 0.01), (SCENE, 1 / 30)):
+        assert np.median(np.diff(graph.stamps_s(topic))) == pytest.approx(period_s, rel=0.15), topic
+    image, chunk = graph.seen[SCENE][0], graph.seen["chunk"][0]
+    assert (image.encoding, image.width, image.height) == ("rgb8", 640, 480)
+    assert (len(chunk.points), chunk.joint_names) == (8, ["tool", "gripper"])
+    assert chunk.points[0].transforms[1].translation.x > 0.5 and chunk.points[7].velocities[0].linear.z < -0.02
+    assert set(graph.stamps_s("trace")[3:-3]) <= set(graph.stamps_s("chunk"))
+    traces = [messages.from_report(trace) for trace in graph.seen["trace"]]
+    assert {(trace["pruned"], trace["tokens"]) for trace in traces} == {("true", "32"), ("false", "64")}
+    assert {"warm_up", "coarse", "gripping"} <= {trace["reason"] for trace in traces}
+    assert len(graph.seen["joint_states"][0].position) == 8
+    reporters = {report.status[0].name for report in graph.seen["/diagnostics"]}
+    assert {f"/{graph.namespace}/{name}" for name in ("camera", "inference", "driver")} <= reporters
+
+    video, brightness = cv2.VideoCapture(str(tmp_path / "my démo.mp4")), []
+    while (frame := video.read()[1]) is not None:
+        brightness.append(frame.mean())
+    assert len(brightness) > 50 and min(brightness) < 0.75 * max(brightness)
+
+
+def test_300_ms_inference_leaves_no_pause_or_jerk_and_episodes_repeat(launch):
+    graph = launch("extra_latency_s:=0.3", "duration:=120")
+    graph.until(graph.moving)
+    since_s = time.time() + 0.2
+    graph.wait(1.5)  # the reach, across four seams
+    velocities = graph.velocities_m_s(since_s)
+    assert np.linalg.norm(velocities, axis=1).min() > 0.05
+    assert np.linalg.norm(np.diff(velocities, axis=0), axis=1).max() <= 0.6 * 0.01 + 1e-9
+    graph.until(lambda: graph.status() == "homing")
+    graph.until(lambda: graph.status() == "running")
+    assert graph.status("successes") == "1" and "Stopped" not in graph.log.read_text()
+
+
+def test_services_instruction_and_latches(launch):
+    odd_text = 'yes: "é" #1 \\ $(x) 🍌'
+    graph = launch("duration:=120", f"instruction:={odd_text}")
+    instructions = graph.node.create_publisher(String, "instruction", 1)
+    chunks = graph.node.create_publisher(MultiDOFJointTrajectory, "chunk", 1)
+    parameters = graph.node.create_client(GetParameters, "inference/get_parameters")
+    graph.until(graph.moving)
+    reply = parameters.call_async(GetParameters.Request(names=["instruction"]))
+    graph.until(reply.done)
+    assert reply.result().values[0].string_value == odd_text
+
+    graph.watch("hold", type(graph.seen["status"][0].header))
+    graph.wait(0.3)
+    instructions.publish(String(data="move the red block to the blue plate"))
+    graph.until(lambda: graph.seen["hold"] and "New instruction: move" in graph.log.read_text())
+    graph.wait(0.5)
+    assert graph.status() == "running"
+
+    # A second terminal, which has none of our DDS settings but the stock one that keeps this test on loopback.
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("FASTRTPS", "ROS_AUTOMATIC"))}
+    code = (
+        "import rclpy; from std_srvs.srv import Trigger; rclpy.init(); node = rclpy.create_node('terminal');"
+        f"client = node.create_client(Trigger, '/{graph.namespace}/stop'); assert client.wait_for_service(20);"
+        "rclpy.spin_until_future_complete(node, client.call_async(Trigger.Request()), timeout_sec=10)"
+    )
+    subprocess.run([sys.executable, "-c", code], env=plain | {"ROS_LOCALHOST_ONLY": "1"}, check=True)
+    since_s = time.time()
+    assert not graph.call("home").success
+    graph.wait(0.5)
+    assert graph.status("stop_reason") == "requested" and not graph.velocities_m_s(since_s).any()
+
+    command = [sys.executable, "-m", "adp_ros", "start", "--json", "--namespace", graph.namespace]
+    assert json.loads(subprocess.check_output(command)) == {"state": "waiting"}
+    graph.until(lambda: graph.status() == "running")
+    assert graph.call("home").success
+    graph.until(lambda: graph.status() == "home")
+    graph.wait(0.4)
+    assert graph.status() == "home"
+    assert np.abs(messages.from_pose(graph.seen["measured_pose"][-1])[:3] - START_POSE[:3]).max() < 0.002
+
+    for name in ("inference", "camera"):
+        assert graph.call("start").success
+        graph.until(lambda: graph.status() == "running")
+        os.kill(graph.pids()[name], signal.SIGSTOP)
+        graph.until(lambda: graph.status() == "stopped")
+        assert graph.status("stop_reason") == f"{name}_lost" and not graph.call("start").success
+        os.kill(graph.pids()[name], signal.SIGCONT)
+        since_s = time.time()
+        graph.wait(0.6)
+        assert not graph.velocities_m_s(since_s).any()
+
+    assert graph.call("start").success
+    chunks.publish(MultiDOFJointTrajectory())
+    graph.until(lambda: graph.status("stop_reason") == "bad_chunk")
+
+
+@pytest.mark.parametrize("victim", ["ctrl-c", "launcher", "inference", "camera", "driver"])
+def test_any_ending_stops_the_arm_and_leaves_no_process(launch, victim):
+    graph = launch("duration:=120")
+    graph.until(graph.moving)
+    if victim == "ctrl-c":
+        os.killpg(graph.process.pid, signal.SIGINT)
+    else:
+        os.kill(graph.pids().get(victim, graph.process.pid), signal.SIGKILL)
+    graph.until(lambda: not graph.pids(), 10)
+    graph.wait(0.3)
+    if victim != "driver":  # whose simulated arm dies with it
+        assert not graph.velocities_m_s()[-1].any()
+    if victim != "launcher":
+        code, result = graph.finish()
+        assert (code, result["error"]) == (
+            (0, None) if victim == "ctrl-c" else (1, f"The {victim} node was killed by SIGKILL.")
+        )
+    assert "Traceback" not in graph.log.read_text()
+
+
+def test_a_bad_checkpoint_ends_the_run_with_its_cause(launch, micro):
+    graph = launch(f"checkpoint:={micro}", "instruction:=cube on plate")
+    assert graph.finish()[0] == 1
+    assert "units and frames are unknown" in graph.log.read_text() and not graph.velocities_m_s().any()
+
+
+def test_two_views_in_open_loop_until_the_duration_ends(launch, micro, tmp_path):
+    space = yaml.safe_load((BUNDLED_POLICY / "action_space.yaml").read_text()) | {"views": ["scene", "wrist"]}
+    (tmp_path / "two.yaml").write_text(yaml.safe_dump(space))
+    graph = launch(f"checkpoint:={micro}", "action_space:=two.yaml", "replan_steps:=8", "duration:=4")
+    assert graph.finish()[0] == 0
+    assert messages.from_report(graph.seen["trace"][0])["tokens"] == "32"
+    assert len(graph.seen["chunk"]) >= 3 and np.diff(graph.stamps_s("chunk")).min() > 0.8
+
+
+@pytest.mark.parametrize("source", ["camera:=red.avi", "camera_topic:=other"])
+def test_other_cameras_arrive_as_640x480_rgb(launch, tmp_path, source):
+    red_bgr = np.full((48, 64, 3), (0, 0, 255), np.uint8)
+    writer = cv2.VideoWriter(str(tmp_path / "red.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 15, (64, 48))
+    for _ in range(3):
+        writer.write(red_bgr)
+    writer.release()
+    graph = launch(source, "duration:=60")
+    image = messages.to_image(messages.header(0), red_bgr)
+    image.encoding = "bgr8"
+    publisher = graph.node.create_publisher(Image, "other", 1)
+    graph.node.create_timer(0.05, lambda: publisher.publish(image))
+    graph.until(lambda: len(graph.seen["chunk"]) > 3)
+    graph.watch(SCENE, Image)
+    graph.until(lambda: graph.seen[SCENE])
+    frame = messages.from_image(graph.seen[SCENE][0])
+    assert frame.shape == (480, 640, 3) and np.abs(frame - np.array([255, 0, 0])).max() < 5

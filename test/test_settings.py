@@ -1,0 +1,69 @@
+import pytest
+from conftest import ROOT
+
+from adp_ros.cli.main import main
+from adp_ros.errors import AdpError
+from adp_ros.settings import PARAMETERS, resolve
+
+
+def test_values_as_people_type_them():
+    settings = resolve({"GATE": "Off", "keep": "1", "replan_steps": "8.0", "workspace": "[-1, 1, -1, 1, 0 .5]"})
+    assert (settings["gate"], settings["keep"], settings["replan_steps"]) == ("off", 1.0, 8)
+    assert settings["workspace"] == [-1, 1, -1, 1, 0, 0.5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("head", ["", "/**:\r\n ros__parameters:\r\n"])
+def test_arguments_override_the_params_file(tmp_path, encoding, head):
+    path = tmp_path / "my réglages.yaml"
+    path.write_bytes(f"{head}  gate: off\r\n  keep: 0.3\r\n  instruction: café\r\n  seed: 4\r\n".encode(encoding))
+    settings = resolve({"params_file": str(path), "seed": "0", "keep": ""})
+    assert [settings[name] for name in ("gate", "keep", "instruction", "seed")] == ["off", 0.3, "café", 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("max_sped_m_s: 0.05", "Did you mean 'max_speed_m_s'"),
+        ("a:\n  keep: 0.3\nb:\n  keep: 0.4", "both 0.3 and 0.4"),
+        ("keep:=0.3", "name: value"),
+    ],
+)
+def test_a_faulty_params_file_is_named(tmp_path, text, message):
+    (tmp_path / "p.yaml").write_text(text)
+    with pytest.raises(AdpError, match=message):
+        resolve({"params_file": str(tmp_path / "p.yaml")})
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run chekpoint:=x", "Did you mean 'checkpoint'?"),
+        ("run gate:=papr", "Did you mean 'paper'?"),
+        ("run --vidoe x.mp4", "Did you mean '--video'?"),
+        ("run keep=0.5", "name:=value"),
+        ("run keep:=50", "from 0.001 to 1.0"),
+        ("run keep:=nan", "from 0.001 to 1.0"),
+        ("run replan_steps:=2.5", "whole number"),
+        ("run max_speed_m_s:=20", "to 0.2"),
+        ("run workspace:=-300,300,-600,-300,40,400", "in metres"),
+        ("run workspace:=0.3,-0.3,0,1,0,1", "x_min,x_max"),
+        ("run namespace:=my-arm", "underscores"),
+        ("run arm:=jaco2", "cannot drive arm:=jaco2"),
+        ("run record:=bag", "ros2 bag record"),
+        ("run camera:=0 camera_topic:=/image", "Choose one"),
+        ("run params_file:=nowhere.yaml", "nowhere.yaml"),
+        ("eval --gate random", "--pruned-share"),
+        ("eval --task cub", "Did you mean 'cube'?"),
+        ("predict --image nowhere.png --instruction go --proprio -2e-05", "nowhere.png"),
+    ],
+)
+def test_a_bad_command_line_names_the_cure(command, message, capsys):
+    assert main(command.split()) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err and not printed.out
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [name for name in PARAMETERS if f"`{name}`" not in page] == []
