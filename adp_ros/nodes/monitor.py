@@ -30,7 +30,7 @@ class Monitor(Node):
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
         self.create_subscription(DiagnosticArray, topics.TRACE, self._on_trace, 20)
         if video:
-            self.create_subscription(Image, topics.image("scene"), self._images.append, 4)
+            self.create_subscription(Image, topics.image("scene"), lambda image: self._images.append(image), 4)
 
     def line(self) -> str:
         if not self._trace or not self._status:
