@@ -20,9 +20,9 @@ def chunk(stamp_s, vx=0.1, gripper=1.0):
 
 
 class Rig:
-    def __init__(self, delivered=1.0, **settings):
+    def __init__(self, delivered=1.0, alive=WATCHED_NODES, **settings):
         self.controller = make_controller(resolve(settings), START)
-        self.now_s, self.pose, self.delivered, self.alive = 100.0, START, delivered, list(WATCHED_NODES)
+        self.now_s, self.pose, self.delivered, self.alive = 100.0, START, delivered, list(alive)
         self.run(TICK_S)
 
     def run(self, duration_s):
@@ -30,7 +30,7 @@ class Rig:
         for _ in range(round(duration_s / TICK_S)):
             self.now_s += TICK_S
             for node in self.alive:
-                self.controller.heartbeat(node, self.now_s)
+                self.controller.heartbeat(node)
             self.command = self.controller.tick(self.now_s, self.pose)
             self.pose = integrate(self.pose, self.delivered * self.command.twist, TICK_S)
             twists.append(self.command.twist)
@@ -128,6 +128,29 @@ def test_a_lost_heartbeat_latches_a_stop(node, homing):
     rig.alive.append(node)
     rig.run(0.1)
     assert rig.controller.state is State.STOPPED
+
+
+def test_a_pause_while_another_node_still_loads_is_no_fault():
+    rig = Rig(alive=["camera"])
+    rig.alive = []
+    rig.run(1.0)
+    rig.alive = ["inference"]
+    rig.run(0.1)
+    rig.send()
+    assert not rig.run(0.1).any() and not rig.controller.ready
+    rig.alive = WATCHED_NODES
+    rig.run(0.1)
+    rig.send()
+    assert rig.run(0.1).any() and rig.controller.state is State.RUNNING
+
+
+def test_the_drivers_own_pause_is_not_blamed_on_the_other_nodes():
+    rig = Rig()
+    rig.send()
+    rig.controller.tick(rig.now_s + 0.3, rig.pose)
+    assert rig.controller.state is State.RUNNING
+    rig.controller.tick(rig.now_s + 0.9, rig.pose)
+    assert rig.controller.stop_reason == "stale_chunk"
 
 
 @pytest.mark.parametrize(

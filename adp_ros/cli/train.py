@@ -14,14 +14,14 @@ MAX_FRAMES = 200_000  # 38 kB each, in memory
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the checkpoint")
-    parser.add_argument("--steps", type=count, default=6000, help="default: %(default)s")
-    parser.add_argument("--frames", type=count, help="expert frames to collect (default: 10 a step)")
+    parser.add_argument("--steps", type=count, default=3000, help="default: %(default)s")
+    parser.add_argument("--frames", type=count, help="expert frames to collect (default: 40000, fewer for a short run)")
     parser.add_argument("--seed", default="0", help="default: 0")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     out, seed = options.out.expanduser(), resolve({"seed": options.seed})["seed"]
-    frames = options.frames or min(10 * options.steps, MAX_FRAMES)
+    frames = options.frames or min(16 * options.steps, 40_000)
     if frames > MAX_FRAMES:
         raise AdpError(f"{frames} frames would not fit in memory. Use at most {MAX_FRAMES}.")
     try:

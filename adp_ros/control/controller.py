@@ -15,6 +15,7 @@ TICK_S = 0.01  # the Jaco2 takes one velocity point per 10 ms
 REANCHOR_S = 1.0  # the commanded pose is drawn to the measured one with this time constant
 WATCHED_NODES = ("camera", "inference")
 MAX_STAMP_LEAD_S = 0.05
+MAX_SILENCE_PER_TICK_S = 0.05  # while the driver itself is held up, heartbeats wait unread in its queue
 HOME_GAIN_PER_S, HOME_M_S, HOME_RAD_S = 4.0, 0.12, 0.4
 HOME_TOLERANCE_M, HOME_TOLERANCE_RAD, HOME_TIMEOUT_S = 0.001, 0.005, 60.0
 
@@ -51,9 +52,10 @@ class Controller:
     ) -> None:
         """With `open_loop_age_s`, chunks up to that age play whole from their receipt, and the arm waits between."""
         self.state, self.stop_reason = State.WAITING, ""
+        self.ready = False  # true from the first moment at which every watched node is alive
         self._limits, self._start_pose, self._blend = limits, start_pose, blend
         self._heartbeat_timeout_s, self._open_loop_age_s = heartbeat_timeout_s, open_loop_age_s
-        self._heard_s: dict[str, float] = {}
+        self._silent_s = dict.fromkeys(WATCHED_NODES, math.inf)
         self._chunks: list[Chunk] = []
         self._accept_after_s = self._last_tick_s = self._home_by_s = -math.inf
         self._twist: Array = np.zeros(6)
@@ -61,17 +63,14 @@ class Controller:
         self._gripper_open: bool | None = None
 
     @property
-    def ready(self) -> bool:
-        """Every watched node has finished starting."""
-        return all(node in self._heard_s for node in WATCHED_NODES)
-
-    @property
     def faulted(self) -> bool:
         """Stopped, and not because someone asked."""
         return self.stop_reason not in ("", "requested", "shutdown")
 
-    def heartbeat(self, node: str, now_s: float) -> None:
-        self._heard_s[node] = now_s
+    def heartbeat(self, node: str) -> None:
+        if node in self._silent_s:
+            self._silent_s[node] = 0.0
+            self.ready = self.ready or max(self._silent_s.values()) <= self._heartbeat_timeout_s
 
     def receive(self, chunk: Chunk, now_s: float) -> None:
         if self.state not in (State.WAITING, State.RUNNING) or not self.ready:
@@ -104,7 +103,7 @@ class Controller:
         self._twist = np.zeros(6)
 
     def start(self, now_s: float) -> None:
-        if lost := self._lost_node(now_s):
+        if lost := self._lost_node():
             raise AdpError(STOPS[f"{lost}_lost"])
         if self.state not in (State.WAITING, State.RUNNING):
             self.state, self.stop_reason = State.WAITING, ""
@@ -117,7 +116,10 @@ class Controller:
         self._gripper_open = open_gripper or None
 
     def tick(self, now_s: float, measured_pose: Array) -> Command:
-        if lost := self._lost_node(now_s):
+        elapsed_s, self._last_tick_s = max(now_s - self._last_tick_s, 0), now_s
+        for node in WATCHED_NODES:
+            self._silent_s[node] += min(elapsed_s, MAX_SILENCE_PER_TICK_S)
+        if lost := self._lost_node():
             self.stop(f"{lost}_lost")
         wanted: Array = np.zeros(6)
         if self.state is State.RUNNING:
@@ -126,8 +128,7 @@ class Controller:
             wanted = self._head_home(now_s, measured_pose)
 
         # A late tick earns no larger change of speed.
-        ramp_s, self._last_tick_s = min(max(now_s - self._last_tick_s, 0), TICK_S), now_s
-        self._twist = self._limits.apply(wanted, self._twist, measured_pose[:3], ramp_s)
+        self._twist = self._limits.apply(wanted, self._twist, measured_pose[:3], min(elapsed_s, TICK_S))
         pose = measured_pose if self._pose is None else self._pose
         self._pose = integrate(pose, self._twist + difference(measured_pose, pose) / REANCHOR_S, TICK_S)
         moving = self.state in (State.RUNNING, State.HOMING)
@@ -154,6 +155,6 @@ class Controller:
             return cap(HOME_GAIN_PER_S * error, HOME_M_S, HOME_RAD_S)
         return np.zeros(6)
 
-    def _lost_node(self, now_s: float) -> str | None:
-        heard_s = self._heard_s
-        return next((n for n in WATCHED_NODES if now_s - heard_s.get(n, now_s) > self._heartbeat_timeout_s), None)
+    def _lost_node(self) -> str | None:
+        lost = (node for node, silent_s in self._silent_s.items() if silent_s > self._heartbeat_timeout_s)
+        return next(lost, None) if self.ready else None

@@ -49,7 +49,7 @@ def _run(
     on_its_way = None
     for now_s in np.arange(0, task.TIME_LIMIT_S, TICK_S).tolist():
         for node in WATCHED_NODES:
-            controller.heartbeat(node, now_s)
+            controller.heartbeat(node)
         if on_its_way and now_s > on_its_way.stamp_s + latency_s - TICK_S / 2:
             controller.receive(on_its_way, now_s)
             on_its_way = None

@@ -46,7 +46,7 @@ class Driver(GraphNode):
         self._sim_states = self.create_publisher(JointState, topics.SIM_STATE, 1)
         self._status = self.create_publisher(DiagnosticArray, topics.STATUS, 10)
         self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
-        self.create_subscription(Header, topics.HEARTBEAT, lambda m: controller.heartbeat(m.frame_id, time.time()), 8)
+        self.create_subscription(Header, topics.HEARTBEAT, lambda m: controller.heartbeat(m.frame_id), 8)
         self.create_subscription(Header, topics.HOLD, lambda _: controller.hold(time.time()), 4)
         self.create_service(Trigger, "stop", partial(self._serve, lambda _: controller.stop("requested")))
         self.create_service(Trigger, "start", partial(self._serve, controller.start))
