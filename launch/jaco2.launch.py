@@ -32,7 +32,7 @@ def nodes(context: LaunchContext) -> list[Node]:
             exec_name=name,
             namespace=settings["namespace"],
             ros_arguments=graph.parameter_arguments(settings),
-            additional_env=graph.environment(settings),
+            additional_env=graph.environment(settings, name),
             output="screen",
             sigterm_timeout="1",
             sigkill_timeout="1",

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -48,13 +50,19 @@ def launch(tmp_path):
 
 def test_the_demo_and_the_contracts_topics(launch, tmp_path):
     graph = launch("--video", "my démo.mp4")
+    segments_before = set(map(str, Path("/dev/shm").iterdir()))  # this process has one of its own
     images = graph.watch(SCENE, Image)
     graph.watch("joint_states", JointState)
     graph.watch("/diagnostics", DiagnosticArray)
     graph.until(lambda: len(graph.seen[SCENE]) > 30)
     graph.node.destroy_subscription(images)
-    assert set(graph.pids()) == {"camera", "inference", "driver"}
+    segments = {
+        name: set(re.findall(r"/dev/shm/fastrtps_[0-9a-f]{16}", Path(f"/proc/{pid}/maps").read_text()))
+        for name, pid in graph.pids().items()
+    }
+    assert {name: bool(used) for name, used in segments.items()} == {"camera": True, "inference": True, "driver": False}
     code, result = graph.finish()
+    assert not any(map(os.path.exists, segments["camera"] - segments_before))
     assert (code, result["successes"], result["error"], graph.pids()) == (0, 1, None, {})
     assert result["gate_switches"] >= 2
 

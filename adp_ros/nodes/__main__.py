@@ -35,8 +35,11 @@ def main(name: str) -> int:
                 executor.spin_once(timeout_sec=0.05)
         finally:
             node.close()
-        if node.failure:
-            raise node.failure
+            failure = node.failure  # read first: a worker thread may trip over the node's end
+            executor.shutdown()
+            node.destroy_node()  # or its shared memory would stay behind, and stall the next run
+        if failure:
+            raise failure
     except AdpError as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 2

@@ -29,8 +29,8 @@ def parameter_arguments(settings: Settings) -> list[str]:
     ]
 
 
-def environment(settings: Settings) -> dict[str, str]:
-    """Variables to add for every process of the graph."""
+def environment(settings: Settings, node: str = "") -> dict[str, str]:
+    """Variables to add for a node, or for any other process that joins the graph."""
     variables = {
         "PYTHONSAFEPATH": "1",  # files in the user's folder must not shadow modules
         "OPENBLAS_NUM_THREADS": "1",  # NumPy only meets tiny matrices here, and idle threads spin
@@ -40,7 +40,7 @@ def environment(settings: Settings) -> dict[str, str]:
     # Sourcing ROS sets these to their open values, so finding them set does not show that the user chose so.
     if (os.environ.get("RMW_IMPLEMENTATION") or "rmw_fastrtps").startswith("rmw_fastrtps"):
         return variables | {
-            "FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / "fastdds.xml"),
+            "FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / ("fastdds_driver.xml" if node == "driver" else "fastdds.xml")),
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT",  # which leaves it to the profile, as on Humble
             "ROS_DISCOVERY_SERVER": "",
         }

@@ -23,7 +23,7 @@ def supervise(settings: Settings, wait_a_moment: Callable[[], None], log: int) -
             ros = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={settings['namespace']}"]
             processes[name] = subprocess.Popen(
                 [sys.executable, *graph.node_arguments(name), *ros, *graph.parameter_arguments(settings)],
-                env=os.environ | graph.environment(settings),
+                env=os.environ | graph.environment(settings, name),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
