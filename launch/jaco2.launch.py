@@ -34,7 +34,7 @@ def nodes(context: LaunchContext) -> list[Node]:
             ros_arguments=graph.parameter_arguments(settings),
             additional_env=graph.environment(settings, name),
             output="screen",
-            sigterm_timeout="1",
+            sigterm_timeout="2",
             sigkill_timeout="1",
             on_exit=end_all,
         )

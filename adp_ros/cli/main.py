@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import os
 import re
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 from adp_ros.cli import call, evaluate, predict, run, train
 from adp_ros.errors import AdpError, unknown
+from adp_ros.nodes.graph import find_python
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,6 +36,9 @@ def main(arguments: list[str] | None = None) -> int:
                 raise unknown("option", word, subparsers.choices[options.command]._option_string_actions)
             options.settings.append(word)
         module = commands[options.command]
+        if module is not call and find_spec("torch") is None:  # colcon's `adp` starts in the system's Python
+            python = find_python()
+            os.execv(python, [python, "-m", "adp_ros", *(arguments or sys.argv[1:])])
         result = module.run(options)
     except AdpError as error:
         print(f"adp {options.command}: {error}", file=sys.stderr)

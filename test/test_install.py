@@ -1,0 +1,52 @@
+"""The package away from its checkout: installed from a wheel, and copied as colcon copies it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import ROOT
+
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+@pytest.fixture
+def source(tmp_path):
+    junk = shutil.ignore_patterns(".*", "build", "install", "log", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "sourcé tree", ignore=junk)
+
+
+def test_a_wheel_runs_the_simulated_task(source, tmp_path):
+    subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source], check=True)
+    shutil.rmtree(source)
+    prefix = tmp_path / "prefix"
+    install = ["install", "--no-deps", "--ignore-installed", "--prefix", prefix, *tmp_path.glob("*.whl")]
+    subprocess.run([*PIP, *install], check=True)
+    env = os.environ | {"PYTHONPATH": str(next(prefix.rglob("site-packages")))}
+    code = "from adp_ros.files import SHARE; print(SHARE)"
+    share = subprocess.check_output([sys.executable, "-c", code], env=env, cwd=tmp_path, text=True).strip()
+    assert share == str(prefix / "share/adp_ros") and Path(share, "launch/jaco2.launch.py").is_file()
+    printed = subprocess.check_output([prefix / "bin/adp", "eval", "--episodes", "1", "--json"], env=env, cwd=tmp_path)
+    assert json.loads(printed)["success_rate"] == 1
+
+
+def test_a_colcon_install_finds_the_checkouts_venv_from_a_python_without_torch(source, tmp_path):
+    prefix, system = tmp_path / "install", tmp_path / "system"
+    install = ["install", "--prefix", prefix, "--single-version-externally-managed", "--record", tmp_path / "record"]
+    subprocess.run([sys.executable, "setup.py", "--quiet", *install], cwd=source, check=True)
+    system.mkdir()
+    (system / "yaml").symlink_to(Path(yaml.__file__).parent)
+    library = sysconfig.get_path("purelib", vars={"base": str(prefix)})
+    env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "ADP_PYTHON")}
+    env["PYTHONPATH"] = os.pathsep.join([library, str(system)])
+    command = [os.path.realpath(sys.executable), "-S", "-m", "adp_ros", "eval", "--episodes", "1", "--json"]
+
+    hopeless = subprocess.run(command, env=env | {"ADP_PYTHON": "/bin/false"}, cwd=tmp_path, capture_output=True)
+    assert hopeless.returncode == 2 and b"make setup" in hopeless.stderr
+    (source / ".venv").symlink_to(sys.prefix)
+    assert json.loads(subprocess.check_output(command, env=env, cwd=tmp_path))["success_rate"] == 1
