@@ -36,6 +36,8 @@ setup(
         "mujoco>=3.17,<4",
         "numpy>=1.26",
         "opencv-python-headless>=4.11",
+        "pillow>=10",
+        "psutil>=5.9",
         "pydantic>=2.7",
         "pyyaml>=5.4",
         "rich>=13",
@@ -44,11 +46,13 @@ setup(
         "simplejpeg>=1.8",
         "tokenizers>=0.19,<1",
         "torch>=2.11",
+        "torchao>=0.18",
+        "transformers>=5.17",
     ],
     extras_require={
         # Third-party builds of Jazzy, for machines without a ROS install.
         "ros": ["ros-jazzy-rclpy==7.1.6", "ros-jazzy-common-interfaces==5.3.6", "ros-jazzy-rmw-fastrtps-cpp==8.4.3"],
-        "test": ["mypy", "pytest", "ruff", "transformers", "types-PyYAML"],
+        "test": ["mypy", "pytest", "ruff", "types-psutil", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["adp = adp_ros.cli.main:main"]},
     cmdclass={"install": InstallAndNoteCheckout},

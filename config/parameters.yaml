@@ -43,9 +43,9 @@ compute:
   description: The torch device. `auto` is CUDA if there is a GPU.
   default: auto
 dtype:
-  description: The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU.
+  description: The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU. The 8-bit ones are lossy.
   default: auto
-  choices: [auto, float32, bfloat16]
+  choices: [auto, float32, bfloat16, float8, int8]
 record:
   description: A folder to record a bag in. This release refuses it; use `ros2 bag record`.
   default: ""

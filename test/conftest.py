@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from adp_ros.cli.main import main
 from adp_ros.control.action_space import FILE
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import Shape, TowerShape
@@ -28,7 +29,7 @@ MICRO = Shape(
     mlp_width=112,
     layers=3,
     heads=4,
-    vocabulary=len(tiny.VOCABULARY),
+    vocabulary=tiny.SHAPE.vocabulary,
     head_width=64,
     head_blocks=2,
     proprio_values=8,
@@ -76,9 +77,21 @@ def micro(tmp_path):
             parameter.normal_(std=0.03)
         else:
             parameter += 0.2 * torch.randn_like(parameter)
-    export.write_checkpoint(folder, model, tiny.text(), {"table": STATS}, tiny.action_space())
+    export.write_checkpoint(folder, model, tiny.TEXT, {"table": STATS}, tiny.action_space())
     (folder / FILE).unlink()
     return folder
+
+
+@pytest.fixture
+def adp(capsys):
+    threads = torch.get_num_threads()
+
+    def run(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    yield run
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

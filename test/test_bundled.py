@@ -1,26 +1,11 @@
 """The bundled policy in lock step, and the command that builds it."""
 
-import json
-
 import numpy as np
 import pytest
-import torch
 
 from adp_ros.cli.main import main
 from adp_ros.measure.video import dim_dropped
 from adp_ros.policy import Policy
-
-
-@pytest.fixture
-def adp(capsys):
-    threads = torch.get_num_threads()
-
-    def run(*arguments):
-        assert main([*map(str, arguments), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    yield run
-    torch.set_num_threads(threads)
 
 
 def test_it_succeeds_with_pruning_at_the_defaults(adp):

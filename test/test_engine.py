@@ -1,15 +1,25 @@
-"""What the CUDA path relies on, proved on the CPU; and the path itself where there is a GPU."""
+"""What the CUDA path relies on, proved on the CPU. test_gpu.py runs the path itself."""
+
+import contextlib
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from conftest import MICRO
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
+from adp_ros.policy.build import empty_model
+from adp_ros.policy.cuda_graph import GraphRunner
 from adp_ros.policy.engine import CompiledEngine
-from adp_ros.policy.model import Model
+from adp_ros.policy.precision import PRECISIONS
+from adp_ros.policy.runner import Job, Runner
+
+SIZES = ((48, 64), (56, 56))
 
 
 @pytest.fixture(autouse=True)
@@ -19,53 +29,105 @@ def fresh_compiler():
         yield
 
 
-def inputs(model, words=9):
-    torch.manual_seed(words)
-    device = model.llama.embed_tokens.device
-    pixels = torch.randint(256, (1, 2, 56, 56, 3), dtype=torch.uint8, device=device)
-    return pixels, model.prompt(torch.randint(20, (1, words), device=device)), torch.rand(1, 8, device=device)
+def case(model, words=9, quotas=None):
+    """A prompt, a job and its inputs."""
+    rng = np.random.default_rng(words)
+    prompt = model.prompt(torch.tensor(rng.integers(20, size=(1, words)), device=model.device))
+    frames = [rng.integers(256, size=(*size, 3), dtype=np.uint8) for size in SIZES]
+    return prompt, Job(SIZES, True, True, quotas), [*frames, rng.random((1, 8), np.float32)]
 
 
 @pytest.mark.parametrize("quotas", [None, (6, 10)])
-def test_one_graph_with_static_shapes(micro, quotas):
+def test_one_graph_with_static_shapes_from_resize_to_actions(micro, quotas):
     model, counter = Policy.load(micro, "cpu").model, CompileCounterWithBackend("eager")
-    actions, _ = torch.compile(model, fullgraph=True, dynamic=False, backend=counter)(*inputs(model), quotas)
+    prompt, job, inputs = case(model, quotas=quotas)
+    runner = Runner(model, prompt, job)
+
+    @torch.compile(fullgraph=True, dynamic=False, backend=counter)
+    def whole(tensors):
+        pixels, proprio = runner.prepare(tensors)
+        return model(pixels, prompt, proprio, quotas)
+
+    torch.testing.assert_close(whole(runner.to_device(inputs)), runner(inputs))
     assert counter.frame_count == 1
-    torch.testing.assert_close(actions, model(*inputs(model), quotas)[0])
 
 
-def test_no_value_is_read_back():
+def test_no_value_is_read_back_or_sent_from_the_host():
     """Meta tensors have no values, so any synchronisation or data-dependent shape would raise."""
-    model = Model(MICRO).to("meta")
-    actions, kept = model(*inputs(model), (6, 10))
+    model = empty_model(MICRO).to("meta")
+    prompt, job, inputs = case(model, quotas=(6, 10))
+    runner = Runner(model, prompt, job)
+    tensors = runner.to_device(inputs)
+    with RecordedGraph() as graph:
+        actions, kept = runner.forward(tensors)
     assert (actions.shape, kept.shape) == ((1, 8, 7), (1, 16))
+    assert {leaf.device.type for leaf in tree_leaves(graph.calls) if isinstance(leaf, torch.Tensor)} == {"meta"}
 
 
-def test_a_new_instruction_or_token_count_compiles_nothing(micro):
-    model, counter = Policy.load(micro, "cpu").model, CompileCounterWithBackend("aot_eager")
-    engine = CompiledEngine(model, counter)
-    engine.runner(*inputs(model), None)
-    assert counter.frame_count == 4  # a block of each tower, a Llama layer, and the last layer
+@pytest.mark.parametrize(("dtype", "variants"), [("float32", 4), ("bfloat16", 4), ("int8", 5)])
+def test_a_new_instruction_or_token_count_compiles_nothing(micro, dtype, variants):
+    """A block of each tower, a Llama layer and the last one; in 8 bits, the first layer differs too."""
+    model, counter = Policy.load(micro, "cpu", dtype).model, CompileCounterWithBackend("aot_eager")
+    engine = CompiledEngine(model, PRECISIONS[dtype], Runner, counter)
+    engine.runner(*case(model))
+    assert counter.frame_count == variants
     for words, quotas in ((9, (6, 10)), (14, None), (40, (1, 1))):
-        engine.runner(*inputs(model, words), quotas)
-    assert counter.frame_count == 4
+        engine.runner(*case(model, words, quotas))
+    assert counter.frame_count == variants
 
 
-def test_a_wrong_fast_path_is_refused(micro):
-    def miscompile(graph, _):
-        return lambda *arguments: [-output for output in graph(*arguments)]
+def miscompile(graph, _):
+    return lambda *arguments: [-output for output in graph(*arguments)]
 
+
+def fail_to_compile(graph, _):
+    raise RuntimeError("Failed to find C compiler")
+
+
+@pytest.mark.parametrize(("backend", "message"), [(miscompile, "disagrees with"), (fail_to_compile, "python3-dev")])
+def test_a_wrong_or_failed_compilation_is_refused(micro, backend, message):
     model = Policy.load(micro, "cpu").model
-    with pytest.raises(AdpError, match="disagrees with the plain one"):
-        CompiledEngine(model, miscompile).runner(*inputs(model), None)
+    with pytest.raises(AdpError, match=message):
+        CompiledEngine(model, PRECISIONS["float32"], Runner, backend).runner(*case(model))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graphs_follow_their_inputs(micro, frames):
-    fast, plain = Policy.load(micro, "cuda", "float32"), Policy.load(micro, "cpu")
-    for instruction in ("cube on plate", "put the red cube on the plate"):
-        for step, keep in enumerate([1.0, 0.5, 1.0, 0.5]):
-            arguments = ([np.roll(frame, 99 * step, 0) for frame in frames], instruction, np.full(8, step / 2), keep)
-            got, expected = fast.predict(*arguments), plain.predict(*arguments)
-            assert got.kept == expected.kept
-            np.testing.assert_allclose(got.actions, expected.actions, atol=2e-3)
+class RecordedGraph(TorchDispatchMode):
+    """Like a CUDA graph, a replay runs the recorded operators on the recorded memory, and none of our Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        self.calls.append((operator, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for operator, args, kwargs, result in self.calls:
+            for old, new in zip(tree_leaves(result), tree_leaves(operator(*args, **kwargs)), strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+def test_a_captured_pass_follows_its_inputs(micro, monkeypatch):
+    main, side = mock.Mock(), mock.Mock()
+    doubles = {
+        "CUDAGraph": RecordedGraph,
+        "graph": lambda graph, stream: graph,
+        "Stream": lambda: side,
+        "current_stream": lambda: main,
+        "stream": contextlib.nullcontext,
+        "device": contextlib.nullcontext,
+    }
+    model = Policy.load(micro, "cpu").model
+    monkeypatch.setattr("torch._inductor.cudagraph_trees.clear_cublas_manager", contextlib.nullcontext)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    prompt, job, _ = case(model, quotas=(6, 10))
+    with mock.patch.multiple(torch.cuda, **doubles):
+        captured = GraphRunner(model, prompt, job)
+    side.wait_stream.assert_called_once_with(main)
+    main.wait_stream.assert_called_once_with(side)
+    for seed in (1, 2):
+        inputs = case(model, seed)[2]
+        torch.testing.assert_close(captured(inputs), Runner(model, prompt, job)(inputs))

@@ -57,9 +57,9 @@ def test_bfloat16(shared, oracle_checkpoint):
 @pytest.mark.parametrize("name", ["scene_a", "scene_b", "wrist_a", "wrist_b", "scene_256", "wrist_224"])
 def test_preprocessing(shared, name):
     raw, resized, cropped = (read(shared, f"images/{name}.png", s) for s in (".png", ".224.png", ".224crop.png"))
-    error = np.abs(preprocess(raw, 224, False, torch.device("cpu")).numpy().astype(int) - resized)
+    error = np.abs(preprocess(raw, 224, False).astype(int) - resized)
     assert error.max() <= 1 and error.mean() < 1e-3
-    assert np.array_equal(preprocess(resized, 224, True, torch.device("cpu")), cropped)
+    assert np.array_equal(preprocess(resized, 224, True), cropped)
 
 
 def test_predict_command_on_the_libero_sample(shared, oracle_checkpoint, capsys):

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from conftest import MICRO
 
 from adp_ros.errors import AdpError
@@ -24,17 +23,14 @@ PROPRIO = np.linspace(-2, 4, 8)  # beyond the quantiles at both ends
 def test_matches_transformers(micro, frames, views, keep, with_proprio):
     policy = Policy.load(micro, "cpu")
     assert policy.shape == MICRO
-    images = [preprocess(frame, 56, False, policy.device).numpy() for frame in frames[:views]]
+    images = [preprocess(frame, 56, False) for frame in frames[:views]]
     out = policy.predict(images, "Cube on PLATE", PROPRIO if with_proprio else None, keep, center_crop=False)
 
     reference = stock.Stock(MICRO, {name: read() for name, read in Checkpoint(micro).tensors.items()})
     token_ids = policy.text.token_ids("cube on plate")
-    visual, kept = reference.see(images), None
-    if keep < 1:
-        kept = reference.choose(visual, token_ids, (8,) * views).tolist()
-        visual = visual[:, kept]
-    proprio = torch.tensor((PROPRIO - 1) / 2).clip(-1, 1)[None] if with_proprio else None
-    actions = reference.act(visual, token_ids, proprio).numpy()
+    visual = reference.see(images)
+    kept = reference.choose(visual, token_ids, (8,) * views).tolist() if keep < 1 else None
+    actions = reference.act(visual, kept, token_ids, ((PROPRIO - 1) / 2).clip(-1, 1) if with_proprio else None).numpy()
     actions[:, :6] = actions[:, :6] * 0.075 - 0.025
     assert out.kept == kept
     np.testing.assert_allclose(out.actions, actions, atol=2e-5)
@@ -43,7 +39,7 @@ def test_matches_transformers(micro, frames, views, keep, with_proprio):
 @pytest.mark.parametrize("size", [(480, 640), (224, 224), (97, 131), (1080, 1920), (224, 300)])
 def test_preprocessing_matches_pillow(size):
     frame = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
-    error = np.abs(preprocess(frame, 224, True, torch.device("cpu")).numpy().astype(int) - stock.preprocess(frame, 224))
+    error = np.abs(preprocess(frame, 224, True).astype(int) - stock.preprocess(frame, 224))
     assert error.max() <= 1 and error.mean() < 1e-2
 
 

@@ -8,9 +8,21 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from adp_ros.cli import call, evaluate, predict, run, train
+from adp_ros.cli import bench, call, evaluate, flops, predict, run, train
 from adp_ros.errors import AdpError, unknown
 from adp_ros.nodes.graph import find_python
+
+COMMANDS = {
+    "run": run,
+    "stop": call,
+    "start": call,
+    "home": call,
+    "predict": predict,
+    "eval": evaluate,
+    "bench": bench,
+    "flops": flops,
+    "train": train,
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,9 +34,7 @@ class Parser(argparse.ArgumentParser):
 def main(arguments: list[str] | None = None) -> int:
     parser = Parser(prog="adp", description="OpenVLA-OFT with ADP visual-token pruning, on a Kinova Jaco2.")
     subparsers = parser.add_subparsers(dest="command", required=True)
-    commands = {"run": run, "stop": call, "start": call, "home": call, "predict": predict, "eval": evaluate}
-    commands["train"] = train
-    for name, module in commands.items():
+    for name, module in COMMANDS.items():
         summary = call.SERVICES.get(name, module.__doc__)
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         subparser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
@@ -35,7 +45,7 @@ def main(arguments: list[str] | None = None) -> int:
             if word.startswith("-") or "settings" not in options:
                 raise unknown("option", word, subparsers.choices[options.command]._option_string_actions)
             options.settings.append(word)
-        module = commands[options.command]
+        module = COMMANDS[options.command]
         if module is not call and find_spec("torch") is None:  # colcon's `adp` starts in the system's Python
             python = find_python()
             os.execv(python, [python, "-m", "adp_ros", *(arguments or sys.argv[1:])])

@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     samples = demos.collect(frames, seed)
     stats = trainer.statistics(samples)
     model, loss = trainer.train(samples, stats, options.steps, seed)
-    export.write_checkpoint(out, model, tiny.text(), {"sim_cube": stats}, tiny.action_space())
+    export.write_checkpoint(out, model, tiny.TEXT, {"sim_cube": stats}, tiny.action_space())
     return {"checkpoint": str(out), "steps": options.steps, "l1": loss, "wall_s": time.perf_counter() - started_s}
 
 

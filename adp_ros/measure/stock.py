@@ -7,6 +7,7 @@ cache and the vocabulary logits. It shares no arithmetic with our forward pass.
 import io
 import math
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +20,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from adp_ros.control.poses import Array
+from adp_ros.policy import Prediction
 from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, TOWERS
 from adp_ros.policy.pruning import Quotas
 from adp_ros.policy.shape import ACTION_TOKENS, ACTION_VALUES, Shape, TowerShape
+from adp_ros.policy.stopwatch import Stopwatch
 
 # From transformers' names, in its older and newer spellings, to the checkpoint's.
 _TOWER_NAMES = [
@@ -118,6 +121,23 @@ class Stock:
         model.embeddings.position_ids = torch.arange(self.shape.view_tokens, device=self._embeddings.device)[None]
         return model
 
+    def predict(
+        self, frames: Sequence[Array], token_ids: list[int], proprio: Array | None, quotas: Quotas | None
+    ) -> Prediction:
+        """Frames in, normalised actions out, with ADP if there are quotas. `proprio` is normalised too."""
+        started_s, stopwatch = time.perf_counter(), Stopwatch(self._embeddings.device)
+        end_stage = stopwatch.start()
+        images = [preprocess(frame, self.shape.image_size) for frame in frames]
+        end_stage("preprocessing")
+        visual = self.see(images)
+        end_stage("vision")
+        kept = None if quotas is None else self.choose(visual, token_ids, quotas)
+        end_stage("scoring")
+        actions = self.act(visual, kept, token_ids, proprio)
+        end_stage("llm")
+        on_host = actions.cpu().numpy(), None if kept is None else kept.tolist()
+        return Prediction(*on_host, stopwatch.stages_s(started_s))
+
     def see(self, images: Sequence[Array]) -> Tensor:
         """Preprocessed views to visual tokens. As in OFT, they are normalised on the CPU."""
         views = []
@@ -127,8 +147,7 @@ class Stock:
                 pixels = (torch.from_numpy(image) / 255 - torch.tensor(tower.mean)) / torch.tensor(tower.std)
                 states = [model.embeddings(pixels.permute(2, 0, 1)[None].contiguous().to(self._embeddings))]
                 for block in next(model.encoder.children()):
-                    output = block(states[-1], None)
-                    states.append(output[0] if isinstance(output, tuple) else output)
+                    states.append(block(states[-1]) if tower.prefix_tokens else block(states[-1], attention_mask=None))
                 features.append(states[tower.blocks][:, tower.prefix_tokens :])
             views.append(torch.cat(features, dim=2))
         x = self._linear("projector.fc1", torch.cat(views, dim=1))
@@ -144,12 +163,12 @@ class Stock:
         best = [scores[i].topk(quota).indices + i * self.shape.view_tokens for i, quota in enumerate(quotas)]
         return torch.cat(best).sort().values
 
-    def act(self, visual: Tensor, token_ids: list[int], proprio: Tensor | None) -> Tensor:
+    def act(self, visual: Tensor, kept: Tensor | None, token_ids: list[int], proprio: Array | None) -> Tensor:
         """The (8, 7) normalised actions."""
         text = self._embed(token_ids)
-        parts = [text[:, :1], visual]
+        parts = [text[:, :1], visual if kept is None else visual[:, kept]]
         if proprio is not None:
-            hidden = F.gelu(self._linear(f"{PROPRIO}.fc1", proprio.to(visual)))
+            hidden = F.gelu(self._linear(f"{PROPRIO}.fc1", torch.tensor(proprio[None]).to(visual)))
             parts.append(self._linear(f"{PROPRIO}.fc2", hidden)[:, None])
         parts.append(text[:, 1:-1])
         start = sum(part.shape[1] for part in parts) - 1

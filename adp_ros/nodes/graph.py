@@ -39,8 +39,9 @@ def environment(settings: Settings, node: str = "") -> dict[str, str]:
         return variables
     # Sourcing ROS sets these to their open values, so finding them set does not show that the user chose so.
     if (os.environ.get("RMW_IMPLEMENTATION") or "rmw_fastrtps").startswith("rmw_fastrtps"):
+        profile = "fastdds_driver.xml" if node == "driver" else "fastdds.xml"
         return variables | {
-            "FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / ("fastdds_driver.xml" if node == "driver" else "fastdds.xml")),
+            "FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / profile),
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT",  # which leaves it to the profile, as on Humble
             "ROS_DISCOVERY_SERVER": "",
         }

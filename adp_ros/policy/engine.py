@@ -1,22 +1,29 @@
-"""Run the model on its device: plainly on a CPU, and on CUDA compiled, as one graph per token count."""
+"""Make runners for a model: plain ones on a CPU, and on CUDA compiled, captured and checked ones."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
+from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
+from adp_ros.policy.cuda_graph import GraphRunner
 from adp_ros.policy.model import Model, Prompt
-from adp_ros.policy.pruning import Quotas
+from adp_ros.policy.precision import Precision
+from adp_ros.policy.runner import Job, Runner
 
-Outputs: TypeAlias = tuple[Tensor, Tensor | None]  # normalised actions, kept tokens
-Runner: TypeAlias = Callable[[Tensor, Tensor | None], Outputs]  # from pixels and proprio
+# torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "adp_ros", "compiled")
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE))
 
-# In normalised actions. The official code differs from itself by 0.023 between bfloat16 and float32.
-TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.05}
 MIN_SHARED_TOKENS = 0.9  # rounding may swap tokens whose scores nearly tie
+MAX_VARIANTS = 64  # of one compiled function; torch's 8 is too few for several models in a process
+# Not cuDNN's attention: it builds a plan for every new length, which would hold up each new instruction.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Engine:
@@ -25,9 +32,8 @@ class Engine:
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    def runner(self, pixels: Tensor, prompt: Prompt, proprio: Tensor | None, quotas: Quotas | None) -> Runner:
-        """A function for inputs shaped like these. Its outputs last until any runner is called again."""
-        return lambda pixels, proprio: self.model(pixels, prompt, proprio, quotas)
+    def runner(self, prompt: Prompt, job: Job, inputs: Sequence[Array]) -> Runner:
+        return Runner(self.model, prompt, job)
 
 
 class CompiledEngine(Engine):
@@ -37,61 +43,54 @@ class CompiledEngine(Engine):
     and since the compiled code takes any length, a new instruction costs no compilation.
     """
 
-    def __init__(self, model: Model, backend: str | Callable[..., object] = "inductor") -> None:
+    def __init__(
+        self,
+        model: Model,
+        precision: Precision,
+        runner_class: type[Runner] = GraphRunner,
+        backend: str | Callable[..., object] = "inductor",
+    ) -> None:
         super().__init__(model)
+        self._tolerance, self._runner_class = precision.tolerance, runner_class
         for tower in model.towers:
             for block in tower.get_submodule("blocks").children():
                 block.forward = torch.compile(block.forward, fullgraph=True, dynamic=False, backend=backend)
         for layer in model.llama.layers:
             layer.forward = partial(_any_length, torch.compile(layer.forward, fullgraph=True, backend=backend))
 
-    def runner(self, pixels: Tensor, prompt: Prompt, proprio: Tensor | None, quotas: Quotas | None) -> Runner:
-        run = self.capture(super().runner(pixels, prompt, proprio, quotas), pixels, proprio)
-        actions, kept = run(pixels, proprio)
+    def runner(self, prompt: Prompt, job: Job, inputs: Sequence[Array]) -> Runner:
+        with sdpa_kernel(ATTENTION), torch._dynamo.config.patch(recompile_limit=MAX_VARIANTS):
+            try:
+                runner = self._runner_class(self.model, prompt, job)
+                self._check(runner, inputs)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                raise AdpError(
+                    f"torch could not compile the model: {str(error).strip().splitlines()[0]}\n"
+                    "It needs gcc and Python's headers (build-essential, python3-dev). compile:=false runs without."
+                ) from error
+        return runner
+
+    def _check(self, runner: Runner, inputs: Sequence[Array]) -> None:
+        model, (actions, kept) = self.model, runner(inputs)
         with torch.compiler.set_stance("force_eager"):
-            visual = self.model.see(pixels)
-            plain_kept = self.model.choose(visual, prompt, quotas)
-            plain_actions = self.model.head(self.model.think(visual, kept, prompt, proprio))
+            pixels, proprio = runner.prepare(runner.to_device(inputs))
+            visual = model.see(pixels)
+            plain_kept = model.choose(visual, runner.prompt, runner.job.quotas)
+            plain_actions = model.head(model.think(visual, kept, runner.prompt, proprio))
         error = float((actions - plain_actions).abs().max())
         shared = 1.0 if kept is None or plain_kept is None else float(torch.isin(kept, plain_kept).float().mean())
-        if not (error <= TOLERANCE[visual.dtype] and shared >= MIN_SHARED_TOKENS):
+        if not (error <= self._tolerance and shared >= MIN_SHARED_TOKENS):
             raise AdpError(
                 f"The fast path disagrees with the plain one: actions differ by {error:.3g}, and {shared:.0%} of the "
                 "kept tokens are the same. Turn it off with compile:=false, and report your torch version and GPU."
             )
-        return run
 
-    def capture(self, run: Runner, pixels: Tensor, proprio: Tensor | None) -> Runner:
-        return run
+
+def make_engine(model: Model, precision: Precision, compile: bool) -> Engine:
+    return CompiledEngine(model, precision) if compile and model.device.type == "cuda" else Engine(model)
 
 
 def _any_length(layer: Callable[[Tensor, Tensor], Tensor], x: Tensor, table: Tensor) -> Tensor:
     torch._dynamo.maybe_mark_dynamic(x, 1)
     torch._dynamo.maybe_mark_dynamic(table, 0)
     return layer(x, table)
-
-
-class CudaEngine(CompiledEngine):
-    """Replays each runner as one CUDA graph, so a pass costs one launch."""
-
-    def capture(self, run: Runner, pixels: Tensor, proprio: Tensor | None) -> Runner:
-        # Captured on zeros and checked on the real inputs, so a graph that ignored its inputs would be caught.
-        held_pixels = torch.zeros_like(pixels)
-        held_proprio = None if proprio is None else torch.zeros_like(proprio)
-        with torch.cuda.device(pixels.device):
-            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
-                run(held_pixels, held_proprio)  # compiling and autotuning cannot happen during capture
-            torch.cuda.current_stream().wait_stream(stream)
-            with torch.cuda.graph(graph, stream=stream):
-                outputs = run(held_pixels, held_proprio)
-
-        def replay(pixels: Tensor, proprio: Tensor | None, _keep_prompt_alive: Runner = run) -> Outputs:
-            held_pixels.copy_(pixels)
-            if held_proprio is not None and proprio is not None:
-                held_proprio.copy_(proprio)
-            graph.replay()
-            return outputs
-
-        return replay

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from adp_ros.policy.linear import Linear
 from adp_ros.policy.shape import ACTION_VALUES, Shape
 
 
@@ -10,12 +11,12 @@ class Head(nn.Module):
         super().__init__()
         width = shape.head_width
         self.layer_norm1 = nn.LayerNorm(ACTION_VALUES * shape.width)
-        self.fc1 = nn.Linear(ACTION_VALUES * shape.width, width)
+        self.fc1 = Linear(ACTION_VALUES * shape.width, width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU()) for _ in range(shape.head_blocks)
+            nn.Sequential(nn.LayerNorm(width), Linear(width, width), nn.ReLU()) for _ in range(shape.head_blocks)
         )
         self.layer_norm2 = nn.LayerNorm(width)
-        self.fc2 = nn.Linear(width, ACTION_VALUES)
+        self.fc2 = Linear(width, ACTION_VALUES)
 
     def forward(self, states: Tensor) -> Tensor:
         """(batch, 56, width) to normalised (batch, 8, 7) actions."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adp_ros.policy.linear import Linear, linear
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
 
 # The sequence ends: last prompt token, 56 zero vectors, stop. Each state predicts the next token's action.
@@ -28,18 +29,19 @@ class Layer(nn.Module):
         super().__init__()
         self.heads, self.last = shape.heads, last
         self.input_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.qkv = nn.Linear(shape.width, 3 * shape.width, bias=False)
-        self.o = nn.Linear(shape.width, shape.width, bias=False)
+        self.qkv = Linear(shape.width, 3 * shape.width, bias=False)
+        self.o = Linear(shape.width, shape.width, bias=False)
         self.post_attention_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
-        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+        self.gate_up = Linear(shape.width, 2 * shape.mlp_width, bias=False)
+        self.down = Linear(shape.mlp_width, shape.width, bias=False)
 
     def forward(self, x: Tensor, table: Tensor) -> Tensor:
         normed, query_table = self.input_layernorm(x), table
         if self.last:  # nothing reads its other rows, so they only supply keys and values
             width = self.o.in_features
-            q = F.linear(normed[:, READ_OUT], self.qkv.weight[:width])
-            k, v = F.linear(normed, self.qkv.weight[width:]).chunk(2, dim=-1)
+            # Flattened, or torch would treat the slice as a batch and copy the weight for it.
+            q = linear(normed[:, READ_OUT].flatten(0, 1), self.qkv.weight[:width]).unflatten(0, (len(x), -1))
+            k, v = linear(normed, self.qkv.weight[width:]).chunk(2, dim=-1)
             x, query_table = x[:, READ_OUT], table[READ_OUT]
         else:
             q, k, v = self.qkv(normed).chunk(3, dim=-1)

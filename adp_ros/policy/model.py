@@ -4,7 +4,9 @@ Shapes depend only on the prompt's length and the quotas, and no value is read b
 compiled whole and captured in a CUDA graph.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +16,13 @@ from adp_ros.policy.head import Head
 from adp_ros.policy.llama import Layer, Llama
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
 from adp_ros.policy.towers import Mlp, Tower
+
+Together: TypeAlias = Callable[[Callable[[], Tensor], Callable[[], Tensor]], tuple[Tensor, Tensor]]
+
+
+def in_turn(first: Callable[[], Tensor], second: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+    """The plain way to run the two towers."""
+    return first(), second()
 
 
 class Prompt(NamedTuple):
@@ -34,6 +43,10 @@ class Model(nn.Module):
         self.llama = Llama(shape)
         self.head = Head(shape)
 
+    @property
+    def device(self) -> torch.device:
+        return self.llama.embed_tokens.device
+
     def prompt(self, token_ids: Tensor) -> Prompt:
         """From (batch, length) ids that run from BOS to the stop token."""
         text = self.llama.embed_tokens[token_ids]
@@ -43,9 +56,10 @@ class Model(nn.Module):
         rest = torch.cat([text[:, 1:-1], placeholders, text[:, -1:]], dim=1)
         return Prompt(text[:, :1], rest, pruning.score_vector(first_layer, text))
 
-    def see(self, pixels: Tensor) -> Tensor:
+    def see(self, pixels: Tensor, together: Together = in_turn) -> Tensor:
         """(batch, views, size, size, 3) uint8 to (batch, views * tokens, width)."""
-        features = torch.cat([tower(pixels.flatten(0, 1)) for tower in self.towers], dim=-1)
+        first, second = (partial(tower, pixels.flatten(0, 1)) for tower in self.towers)
+        features = torch.cat(together(first, second), dim=-1)
         return self.projector(features).reshape(len(pixels), -1, self.shape.width)
 
     def choose(self, visual: Tensor, prompt: Prompt, quotas: pruning.Quotas | None) -> Tensor | None:
@@ -62,9 +76,19 @@ class Model(nn.Module):
         return self.llama(torch.cat([*parts, prompt.rest], dim=1))
 
     def forward(
-        self, pixels: Tensor, prompt: Prompt, proprio: Tensor | None, quotas: pruning.Quotas | None
+        self,
+        pixels: Tensor,
+        prompt: Prompt,
+        proprio: Tensor | None,
+        quotas: pruning.Quotas | None,
+        end_stage: Callable[[str], None] = lambda name: None,
+        together: Together = in_turn,
     ) -> tuple[Tensor, Tensor | None]:
         """Normalised float32 actions, and the kept tokens if any were dropped."""
-        visual = self.see(pixels)
+        visual = self.see(pixels, together)
+        end_stage("vision")
         kept = self.choose(visual, prompt, quotas)
-        return self.head(self.think(visual, kept, prompt, proprio)).float(), kept
+        end_stage("scoring")
+        actions = self.head(self.think(visual, kept, prompt, proprio)).float()
+        end_stage("llm")
+        return actions, kept

@@ -1,6 +1,7 @@
 """The policy as users call it: frames, an instruction and proprio in, eight actions out."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,24 +9,25 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
-from adp_ros.errors import AdpError, unknown
+from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.policy import statistics
+from adp_ros.policy import memory, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
-from adp_ros.policy.engine import CudaEngine, Engine, Runner
+from adp_ros.policy.engine import Engine, make_engine
 from adp_ros.policy.model import Prompt
-from adp_ros.policy.preprocess import preprocess
-from adp_ros.policy.pruning import Quotas, view_quotas
+from adp_ros.policy.precision import choose_device, choose_precision
+from adp_ros.policy.preprocess import jpeg_step
+from adp_ros.policy.pruning import view_quotas
+from adp_ros.policy.runner import Job, Runner
 from adp_ros.policy.shape import ACTION_VALUES
+from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
 from adp_ros.policy.weights import load_model
 from adp_ros.settings import Settings
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 MAX_VIEWS = 2
 MAX_FRAME_SIDE = 8192
 MAX_RUNNERS = 8  # on CUDA each holds a graph and its memory
@@ -35,29 +37,20 @@ MAX_RUNNERS = 8  # on CUDA each holds a graph and its memory
 class Prediction:
     actions: Array  # (8, 7), in the units of the training data
     kept: list[int] | None  # ascending indices into all views' tokens; None if nothing was pruned
+    stages_s: dict[str, float]  # preprocessing, vision, scoring, llm and other, which add up to the whole call
 
 
 class Policy:
     """Made by `Policy.load`. One thread at a time may use it."""
 
     def __init__(
-        self, checkpoint: Checkpoint, engine: Engine, stats_key: str, action_space: ActionSpace | None
+        self, engine: Engine, text: Text, actions: Quantiles, proprio: Quantiles | None, space: ActionSpace | None
     ) -> None:
-        self.model, self.shape, self.action_space = engine.model, engine.model.shape, action_space
-        self.device = self.model.llama.embed_tokens.device
-        self.text = Text.load(checkpoint)
-        self._engine = engine
-        self._actions = statistics.read_quantiles(checkpoint, stats_key, "action", ACTION_VALUES)
-        self._proprio = None
-        if self.shape.proprio_values:
-            self._proprio = statistics.read_quantiles(checkpoint, stats_key, "proprio", self.shape.proprio_values)
-        elif action_space and action_space.proprio != "none":
-            raise AdpError(
-                f"The action space has proprio, but proprio_projector--*_checkpoint.pt is missing from "
-                f"{checkpoint.folder}. Restore it, or use an action space with `proprio: none`."
-            )
+        self.model, self.shape, self.device = engine.model, engine.model.shape, engine.model.device
+        self.text, self.action_space = text, space
+        self._engine, self._actions, self._proprio = engine, actions, proprio
         self._prompt: tuple[str, Prompt] | None = None
-        self._runners: dict[tuple[int, bool, Quotas | None], Runner] = {}
+        self._runners: dict[Job, Runner] = {}
 
     @classmethod
     def load(
@@ -71,16 +64,21 @@ class Policy:
         compile: bool = True,
     ) -> "Policy":
         """Load a folder or a Hub name. `auto` is CUDA in bfloat16 where there is a GPU, else the CPU in float32."""
-        where = _device(device)
-        if dtype == "auto":
-            dtype = "bfloat16" if where.type == "cuda" else "float32"
-        if dtype not in DTYPES:
-            raise unknown("dtype", dtype, ["auto", *DTYPES])
+        where = choose_device(device)
+        precision = choose_precision(dtype, where)
         opened = Checkpoint(locate(checkpoint))
         key = statistics.choose_key(opened, stats_key)
         space = ActionSpace.find(action_space, opened.folder, key)
-        model = load_model(opened, where, DTYPES[dtype])
-        return cls(opened, CudaEngine(model) if compile and where.type == "cuda" else Engine(model), key, space)
+        model = load_model(opened, where, precision)
+        actions, proprio = statistics.read_quantiles(opened, key, "action", ACTION_VALUES), None
+        if model.shape.proprio_values:
+            proprio = statistics.read_quantiles(opened, key, "proprio", model.shape.proprio_values)
+        elif space and space.proprio != "none":
+            raise AdpError(
+                f"The action space has proprio, but proprio_projector--*_checkpoint.pt is missing from "
+                f"{opened.folder}. Restore it, or use an action space with `proprio: none`."
+            )
+        return cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
 
     @classmethod
     def from_settings(cls, settings: Settings, spare_cores: int = 0) -> "Policy":
@@ -112,24 +110,35 @@ class Policy:
         center_crop: bool = True,
     ) -> Prediction:
         """`images` are RGB uint8, scene first. `proprio` is raw. `keep` is the share of visual tokens to keep."""
+        started_s = time.perf_counter()
         self._check_images(images)
         quotas = view_quotas(keep, len(images), self.shape.view_tokens, view_weights)
         state = self._normalise_proprio(proprio)
+        job = Job(tuple(image.shape[:2] for image in images), bool(center_crop), state is not None, quotas)
+        inputs = jpeg_step(images, self.shape.image_size) + ([] if state is None else [state])
+        decoded_s = time.perf_counter()
+
+        with memory.explained(self.model, self.device):
+            runner = self._runner(instruction, job, inputs)
+            normalised, kept = runner(inputs)
+        actions = self._actions.restore(normalised[0].cpu().numpy().astype(float))
+        if not np.isfinite(actions).all():
+            raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
+        tokens = None if kept is None else kept[0].tolist()
+
+        stages_s = runner.stopwatch.stages_s(decoded_s)
+        stages_s["preprocessing"] += decoded_s - started_s
+        return Prediction(actions, tokens, stages_s)
+
+    def _runner(self, instruction: str, job: Job, inputs: Sequence[Array]) -> Runner:
         if self._prompt is None or self._prompt[0] != instruction:
             token_ids = torch.tensor([self.text.token_ids(instruction)], device=self.device)
             self._prompt, self._runners = (instruction, self.model.prompt(token_ids)), {}
-        pixels = torch.stack([preprocess(image, self.shape.image_size, center_crop, self.device) for image in images])
-
-        key = (len(images), state is None, quotas)
-        if key not in self._runners:
+        if job not in self._runners:
             if len(self._runners) == MAX_RUNNERS:
                 del self._runners[next(iter(self._runners))]
-            self._runners[key] = self._engine.runner(pixels[None], self._prompt[1], state, quotas)
-        actions, kept = self._runners[key](pixels[None], state)
-        restored = self._actions.restore(actions[0].cpu().numpy().astype(float))
-        if not np.isfinite(restored).all():
-            raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
-        return Prediction(restored, None if kept is None else kept[0].tolist())
+            self._runners[job] = self._engine.runner(self._prompt[1], job, inputs)
+        return self._runners[job]
 
     def _check_images(self, images: Sequence[Array]) -> None:
         for image in images:
@@ -145,7 +154,7 @@ class Policy:
         if not 1 <= len(images) <= MAX_VIEWS:
             raise AdpError(f"Got {len(images)} images. Give the scene view and, if the model has one, the wrist view.")
 
-    def _normalise_proprio(self, proprio: ArrayLike | None) -> Tensor | None:
+    def _normalise_proprio(self, proprio: ArrayLike | None) -> Array | None:
         if self.action_space and (proprio is None) != (self.action_space.proprio == "none"):
             cure = f"Give its {self.shape.proprio_values} values" if proprio is None else "Leave proprio out"
             raise AdpError(f"The action space has `proprio: {self.action_space.proprio}`. {cure}.")
@@ -156,13 +165,4 @@ class Policy:
         values = np.asarray(proprio, float)
         if values.shape != (self.shape.proprio_values,) or not np.isfinite(values).all():
             raise AdpError(f"proprio must be {self.shape.proprio_values} finite numbers; got {values.tolist()}.")
-        return torch.tensor(self._proprio.normalise(values)[None], dtype=torch.float32, device=self.device)
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    valid = ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
-    if str(name) not in valid and f"{name}:0" not in valid:
-        raise AdpError(f"torch {torch.__version__} has no device '{name}' here. Choose from: auto, {', '.join(valid)}.")
-    return torch.device(name)
+        return self._proprio.normalise(values)[None].astype(np.float32)

@@ -1,6 +1,11 @@
-"""From a camera frame to the pixels that OFT saw in training, where TensorFlow prepared them."""
+"""From a camera frame to the pixels that OFT saw in training, where TensorFlow prepared them.
+
+The JPEG step runs on the host, and the rest on the model's device.
+"""
 
 import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -12,18 +17,29 @@ from adp_ros.control.poses import Array
 
 JPEG_QUALITY = 95
 CROP_SIDE = float(np.sqrt(np.float32(0.9)))  # the crop keeps 90 % of the area
+CPU_BAND_PIXELS = 8
+
+_HELPER = ThreadPoolExecutor(1, "jpeg")
+# Once glibc has seen a block this large freed, it keeps smaller ones for reuse (see mallopt's dynamic threshold).
+# Otherwise it maps each frame's temporaries afresh, and the page faults cost as much as the resize.
+np.empty(30 << 20, np.uint8)
 
 
-def preprocess(frame: Array, size: int, center_crop: bool, device: torch.device) -> Tensor:
-    """An RGB uint8 frame of any size to (size, size, 3) uint8 on the device."""
-    if frame.shape[:2] == (size, size):
-        pixels = torch.from_numpy(frame.copy()).to(device)
-    else:
-        pixels = resize(torch.from_numpy(jpeg_round_trip(frame)).to(device), size)
-    return crop(pixels) if center_crop else pixels
+def preprocess(frame: Array, size: int, center_crop: bool) -> Array:
+    """Both steps on the CPU: an RGB uint8 frame of any size to (size, size, 3) uint8."""
+    fit = fitter(frame.shape[:2], size, center_crop, torch.device("cpu"))
+    return fit(torch.from_numpy(jpeg_step([frame], size)[0])).numpy()
 
 
-def jpeg_round_trip(frame: Array) -> Array:
+def jpeg_step(frames: Sequence[Array], size: int) -> list[Array]:
+    """New arrays, made side by side, since both JPEG libraries release the GIL."""
+    others = [_HELPER.submit(_round_trip, frame, size) for frame in frames[1:]]
+    return [_round_trip(frames[0], size), *(other.result() for other in others)]
+
+
+def _round_trip(frame: Array, size: int) -> Array:
+    if frame.shape[:2] == (size, size):  # OFT skips the JPEG with the resize
+        return frame.copy()
     # Only this pair is bit-exact with TensorFlow: OpenCV cannot decode with the fast DCT, and simplejpeg
     # encodes differently.
     _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
@@ -31,46 +47,62 @@ def jpeg_round_trip(frame: Array) -> Array:
     return decoded
 
 
-def resize(pixels: Tensor, size: int) -> Tensor:
+@functools.lru_cache(maxsize=8)
+def fitter(
+    frame_size: tuple[int, ...], size: int, center_crop: bool, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    """The resize and crop for frames of one size. It owns its tables, so a CUDA graph must keep it alive."""
+    steps = [] if frame_size == (size, size) else [_resizer(frame_size, size, device)]
+    steps += [_cropper(size, device)] if center_crop else []
+    return lambda pixels: functools.reduce(lambda image, step: step(image), steps, pixels)
+
+
+def _resizer(frame_size: tuple[int, ...], size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
     """Antialiased Lanczos-3, in float and ignoring the aspect ratio."""
-    for _ in range(2):  # rows, then columns: each pass resizes the first axis and swaps the two
+    down = _bands(_lanczos(frame_size[0], size), 1, device)
+    across = _bands(_lanczos(frame_size[1], size), 3, device)  # on interleaved RGB, which saves two transposes
+
+    def resize(pixels: Tensor) -> Tensor:
         rows = pixels.flatten(1)
-        bands = _lanczos_bands(len(rows), size, pixels.device)
-        rows = torch.cat([weights @ rows[span].float() for span, weights in bands])
-        pixels = rows.unflatten(1, (-1, 3)).transpose(0, 1)
-    return pixels.round().clamp(0, 255).to(torch.uint8, memory_format=torch.contiguous_format)
+        rows = torch.cat([weights @ rows[span].float() for span, weights in down])
+        rows = torch.cat([rows[:, span] @ weights.T for span, weights in across], dim=1)
+        return rows.round_().clamp_(0, 255).to(torch.uint8).view(size, size, 3)
+
+    return resize
 
 
-@functools.lru_cache(maxsize=16)
-def _lanczos_bands(length: int, size: int, device: torch.device) -> list[tuple[slice, Tensor]]:
-    """The resize matrix, cut into the blocks that are not zero. A GPU is faster with one block than with many."""
+def _lanczos(length: int, size: int) -> Array:
     scale = length / size
     distance = ((np.arange(length) + 0.5) - (np.arange(size)[:, None] + 0.5) * scale) / max(scale, 1)
-    matrix = np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)
-    matrix /= matrix.sum(axis=1, keepdims=True)
+    matrix: Array = np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def _bands(matrix: Array, channels: int, device: torch.device) -> list[tuple[slice, Tensor]]:
+    """The blocks of a resize matrix that are not zero. A GPU is faster with one block than with many."""
     bands = []
-    for rows in np.array_split(matrix, max(size // 16, 1) if device.type == "cpu" else 1):
-        used = np.flatnonzero(rows.any(axis=0))
-        span = slice(used[0], used[-1] + 1)
-        bands.append((span, torch.tensor(rows[:, span], dtype=torch.float32, device=device)))
+    for rows in np.array_split(matrix, max(len(matrix) // CPU_BAND_PIXELS, 1) if device.type == "cpu" else 1):
+        first, last = np.flatnonzero(rows.any(axis=0))[[0, -1]].tolist()
+        weights = np.kron(rows[:, first : last + 1], np.eye(channels))
+        span = slice(first * channels, (last + 1) * channels)
+        bands.append((span, torch.tensor(weights, dtype=torch.float32, device=device)))
     return bands
 
 
-def crop(pixels: Tensor) -> Tensor:
+def _cropper(size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The centre, scaled back up bilinearly. The order of the float32 operations decides the truncation."""
-    before, after, share = _crop_samples(len(pixels), pixels.device)
-    image = pixels * (1 / 255)
-    for _ in range(2):  # columns, then rows
-        image = image.transpose(0, 1).contiguous()
-        first = image.index_select(0, before)
-        image = first + (image.index_select(0, after) - first) * share
-    return (image * 255.5).to(torch.uint8)
-
-
-@functools.lru_cache(maxsize=16)
-def _crop_samples(size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     side = torch.tensor(CROP_SIDE)
     start = (1 - side) / 2
     step = (start + side - start) * (size - 1) / (size - 1)  # not simplified: TensorFlow rounds this way
     at = (start * (size - 1) + torch.arange(size) * step).to(device)
-    return at.floor().long(), at.ceil().long(), (at - at.floor())[:, None, None]
+    before, after, share = at.floor().long(), at.ceil().long(), (at - at.floor())[:, None, None]
+
+    def crop(pixels: Tensor) -> Tensor:
+        image = pixels * (1 / 255)
+        for _ in range(2):  # columns, then rows
+            image = image.transpose(0, 1).contiguous()
+            first = image.index_select(0, before)
+            image = image.index_select(0, after).sub_(first).mul_(share).add_(first)
+        return image.mul_(255.5).to(torch.uint8)
+
+    return crop

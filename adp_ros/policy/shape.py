@@ -44,3 +44,26 @@ class Shape:
     @property
     def view_tokens(self) -> int:
         return self.grid**2
+
+
+_DINO_MEAN, _DINO_STD = (0.484375, 0.455078125, 0.40625), (0.228515625, 0.2236328125, 0.224609375)
+_HALF = (0.5, 0.5, 0.5)
+SHAPE_7B = Shape(  # the public checkpoints'
+    image_size=224,
+    patch_size=14,
+    towers=(
+        TowerShape(1024, 4096, blocks=23, heads=16, prefix_tokens=5, layer_scale=True, mean=_DINO_MEAN, std=_DINO_STD),
+        TowerShape(1152, 4304, blocks=26, heads=16, prefix_tokens=0, layer_scale=False, mean=_HALF, std=_HALF),
+    ),
+    projector_width=8704,
+    width=4096,
+    mlp_width=11008,
+    layers=32,
+    heads=32,
+    vocabulary=32064,
+    head_width=4096,
+    head_blocks=2,
+    proprio_values=8,
+    norm_eps=1e-6,
+    rope_theta=10000.0,
+)

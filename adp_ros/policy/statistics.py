@@ -26,6 +26,10 @@ class Quantiles:
             raise ValueError(f"expected {values} finite values in q01 and q99")
         return cls(low, high - low + 1e-8, mask)
 
+    @classmethod
+    def unchanged(cls, values: int) -> "Quantiles":
+        return cls(np.zeros(values), np.ones(values), np.zeros(values, bool))
+
     def normalise(self, values: Array) -> Array:
         return np.where(self.mask, 2 * (values - self.low) / self.span - 1, values).clip(-1, 1)
 

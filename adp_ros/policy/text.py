@@ -2,7 +2,7 @@
 
 import logging
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from adp_ros.errors import AdpError
 from adp_ros.policy.checkpoint import Checkpoint
@@ -33,6 +33,16 @@ class Text:
         except Exception as error:  # the library raises nothing narrower
             raise checkpoint.damaged(path.name, error) from error
         return cls(tokenizer, config.get("bos_token_id", 1), config.get("eos_token_id", 2))
+
+    @classmethod
+    def of_words(cls, instructions: list[str]) -> "Text":
+        """One token for each word of these instructions' prompts, for a model that has no tokenizer yet."""
+        splitter = pre_tokenizers.Whitespace()
+        words = {word for text in instructions for word, _ in splitter.pre_tokenize_str(prompt_text(text))}
+        vocabulary = {word: i for i, word in enumerate([UNKNOWN, "<s>", "</s>", SPACE, *sorted(words)])}
+        tokenizer = Tokenizer(models.WordLevel(vocabulary, UNKNOWN))
+        tokenizer.pre_tokenizer = splitter
+        return cls(tokenizer, vocabulary["<s>"], vocabulary["</s>"])
 
     def token_ids(self, instruction: str) -> list[int]:
         """BOS, the prompt, the lone space and the stop token."""

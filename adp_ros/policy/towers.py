@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adp_ros.policy.linear import Linear, linear
 from adp_ros.policy.shape import Shape, TowerShape
 
 
@@ -13,7 +14,7 @@ class Mlp(nn.Module):
     def __init__(self, *widths: int) -> None:
         super().__init__()
         for i in range(1, len(widths)):
-            self.add_module(f"fc{i}", nn.Linear(widths[i - 1], widths[i]))
+            self.add_module(f"fc{i}", Linear(widths[i - 1], widths[i]))
 
     def forward(self, x: Tensor) -> Tensor:
         for i, layer in enumerate(self.children()):
@@ -26,8 +27,8 @@ class Block(nn.Module):
         super().__init__()
         self.heads = shape.heads
         self.norm1 = nn.LayerNorm(shape.width, eps=1e-6)
-        self.qkv = nn.Linear(shape.width, 3 * shape.width)
-        self.proj = nn.Linear(shape.width, shape.width)
+        self.qkv = Linear(shape.width, 3 * shape.width)
+        self.proj = Linear(shape.width, shape.width)
         self.norm2 = nn.LayerNorm(shape.width, eps=1e-6)
         self.mlp = Mlp(shape.width, shape.mlp_width, shape.width)
         self.ls1 = nn.Parameter(torch.ones(shape.width)) if shape.layer_scale else None
@@ -64,7 +65,7 @@ class Tower(nn.Module):
         patches = pixels.reshape(-1, self.grid, self.patch_size, self.grid, self.patch_size, 3)
         patches = (patches.permute(0, 1, 3, 5, 2, 4).contiguous() / 255 - self.mean) / self.std
         patches = patches.flatten(3).flatten(1, 2).to(self.pos_embed.dtype)
-        x = F.linear(patches, self.patch_embed.weight.flatten(1), self.patch_embed.bias) + self.pos_embed
+        x = linear(patches, self.patch_embed.weight.flatten(1), self.patch_embed.bias) + self.pos_embed
         if self.prefix is not None:
             x = torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1)
         for block in self.blocks:

@@ -6,31 +6,30 @@ from typing import Any
 import torch
 
 from adp_ros.errors import AdpError
+from adp_ros.policy.build import empty_model, fill
 from adp_ros.policy.checkpoint import REFETCH, Checkpoint
 from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, TOWERS, UNUSED, stored_shapes
+from adp_ros.policy.memory import check_fit
 from adp_ros.policy.model import Model
+from adp_ros.policy.precision import Precision
 from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
 
 FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
 PUBLIC_TOWERS = ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"]
 
 
-def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Model:
-    try:
-        shape = read_shape(checkpoint)
-    except KeyError as error:
-        raise AdpError(f"{checkpoint.folder} lacks {error}, so it is not a whole OFT checkpoint. {REFETCH}") from error
-    with torch.device("meta"):
-        model = Model(shape)
+def load_model(checkpoint: Checkpoint, device: torch.device, precision: Precision) -> Model:
+    shape = read_shape(checkpoint)
+    model = empty_model(shape)
     sources = {name: stored_shapes(name, tuple(value.shape)) for name, value in model.state_dict().items()}
     _check_tensors(checkpoint, shape, {name: size for _, parts in sources.values() for name, size in parts.items()})
-    # One parameter at a time, so the host never holds more than that beside the model.
-    state = {
-        name: torch.cat([checkpoint.tensors[part]().to(device, dtype) for part in parts], dim=axis)
-        for name, (axis, parts) in sources.items()
-    }
-    model.load_state_dict(state, assign=True)
-    return model.to(device).requires_grad_(False).eval()
+    check_fit(model, precision, device)
+
+    def read(name: str) -> torch.Tensor:
+        axis, parts = sources[name]
+        return torch.cat([checkpoint.tensors[part]().to(device) for part in parts], dim=axis)
+
+    return fill(model, read, device, precision)
 
 
 def _check_tensors(checkpoint: Checkpoint, shape: Shape, needed: dict[str, tuple[int, ...]]) -> None:
@@ -49,6 +48,13 @@ def _check_tensors(checkpoint: Checkpoint, shape: Shape, needed: dict[str, tuple
 
 def read_shape(checkpoint: Checkpoint) -> Shape:
     """Sizes come from the tensors. The configs supply only what no tensor shows."""
+    try:
+        return _read_shape(checkpoint)
+    except KeyError as error:
+        raise AdpError(f"{checkpoint.folder} lacks {error}, so it is not a whole OFT checkpoint. {REFETCH}") from error
+
+
+def _read_shape(checkpoint: Checkpoint) -> Shape:
     config, processor = checkpoint.document("config.json"), checkpoint.document("preprocessor_config.json")
     text, sizes = config["text_config"], checkpoint.shapes
     heads = text.get("num_attention_heads", 32)  # public configs omit whatever has Llama's default value

@@ -49,9 +49,9 @@ def _job(count: int, seed: tuple[int, int]) -> Array:
     with closing(SimCamera()) as camera:
         for i, (world, actions) in zip(range(count), _states(rng), strict=False):
             state = world.arm_state()
-            pixels = preprocess(camera.render(world.data.qpos), SHAPE.image_size, True, torch.device("cpu"))
+            pixels = preprocess(camera.render(world.data.qpos), SHAPE.image_size, True)
             objects_m = [world.position_m("cube"), world.position_m("plate")]
-            samples[i] = (pixels.numpy(), proprio(state.pose, state.fingers_rad), actions, objects_m)
+            samples[i] = (pixels, proprio(state.pose, state.fingers_rad), actions, objects_m)
     return samples
 
 

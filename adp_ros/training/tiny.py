@@ -1,14 +1,13 @@
 """The bundled policy before training: OFT's architecture at a size that one CPU core can train."""
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import nn
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.files import CONFIG
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import Shape, TowerShape
-from adp_ros.policy.text import SPACE, UNKNOWN, Text, prompt_text
+from adp_ros.policy.text import Text
 from adp_ros.sim import task
 
 # One task in several lengths, so that the policy does not depend on where the prompt ends.
@@ -21,8 +20,7 @@ INSTRUCTIONS = [
     "pick up the cube and place it on the plate",
     "pick up the red cube and put it on the blue plate.",
 ]
-_WORDS = {word for text in INSTRUCTIONS for word, _ in pre_tokenizers.Whitespace().pre_tokenize_str(prompt_text(text))}
-VOCABULARY = [UNKNOWN, "<s>", "</s>", SPACE, *sorted(_WORDS)]
+TEXT = Text.of_words(INSTRUCTIONS)
 
 _NORMALISATION = {"mean": (0.7, 0.62, 0.5), "std": (0.25, 0.25, 0.25)}
 SHAPE = Shape(
@@ -37,19 +35,13 @@ SHAPE = Shape(
     mlp_width=192,
     layers=3,
     heads=3,
-    vocabulary=len(VOCABULARY),
+    vocabulary=TEXT.tokenizer.get_vocab_size(),
     head_width=192,
     head_blocks=2,
     proprio_values=8,
     norm_eps=1e-6,
     rope_theta=10000.0,
 )
-
-
-def text() -> Text:
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(VOCABULARY)}, UNKNOWN))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    return Text(tokenizer, VOCABULARY.index("<s>"), VOCABULARY.index("</s>"))
 
 
 def action_space() -> ActionSpace:

@@ -52,7 +52,7 @@ def train(samples: Array, stats: dict[str, Any], steps: int, seed: int) -> tuple
     """The trained model, and its L1 loss on normalised actions over the last steps."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
-    model, text = tiny.model(), tiny.text()
+    model, text = tiny.model(), tiny.TEXT
     locator, offsets = Locator(tiny.SHAPE.width), nn.Linear(tiny.SHAPE.width, 6)
     prompts = [torch.tensor([text.token_ids(instruction)]) for instruction in tiny.INSTRUCTIONS]
     targets = {

@@ -1,0 +1,40 @@
+"""What a pass costs in arithmetic: by the paper's formula, and by counting."""
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from adp_ros.errors import AdpError
+from adp_ros.policy.build import empty_model
+from adp_ros.policy.pruning import Quotas, view_quotas
+from adp_ros.policy.shape import ACTION_TOKENS, Shape
+
+
+def llm_flops(shape: Shape, sequence: int) -> int:
+    """The ADP paper's cost model. It leaves out the towers, and counts one of attention's two products."""
+    width = shape.width
+    return shape.layers * (2 * sequence**2 * width + 8 * sequence * width**2 + 6 * sequence * width * shape.mlp_width)
+
+
+def mean_llm_flops(shape: Shape, sequence: int, views: int, keep: float, pruned_share: float) -> float:
+    visual = views * shape.view_tokens
+    if sequence <= visual + ACTION_TOKENS:
+        raise AdpError(
+            f"A sequence of {sequence} cannot hold {visual} visual tokens, {ACTION_TOKENS} action tokens and a prompt. "
+            "Give the length before pruning."
+        )
+    if not 0 <= pruned_share <= 1:
+        raise AdpError(f"The pruned share is {pruned_share}; give a number from 0 to 1.")
+    dropped = visual - sum(view_quotas(keep, views, shape.view_tokens, None) or [visual])
+    return (1 - pruned_share) * llm_flops(shape, sequence) + pruned_share * llm_flops(shape, sequence - dropped)
+
+
+def counted_flops(shape: Shape, views: int, prompt_tokens: int, quotas: Quotas | None) -> int:
+    """All the matrix products of our own pass, from pixels to actions."""
+    model = empty_model(shape).to("meta")
+    with torch.device("meta"):
+        prompt = model.prompt(torch.zeros(1, prompt_tokens, dtype=torch.long))
+        pixels = torch.zeros(1, views, shape.image_size, shape.image_size, 3, dtype=torch.uint8)
+        proprio = torch.zeros(1, shape.proprio_values) if shape.proprio_values else None
+    with FlopCounterMode(display=False) as counter:
+        model(pixels, prompt, proprio, quotas)
+    return int(counter.get_total_flops())

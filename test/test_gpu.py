@@ -1,0 +1,36 @@
+"""The CUDA path itself."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+
+from adp_ros.policy import Policy
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_cuda_graphs_follow_their_inputs(micro, frames):
+    fast, plain = Policy.load(micro, "cuda", "float32"), Policy.load(micro, "cpu")
+    for instruction in ("cube on plate", "put the red cube on the plate"):
+        for step, keep in enumerate([1.0, 0.5, 1.0, 0.5]):
+            arguments = ([np.roll(frame, 99 * step, 0) for frame in frames], instruction, np.full(8, step / 2), keep)
+            got, expected = fast.predict(*arguments), plain.predict(*arguments)
+            assert got.kept == expected.kept and got.stages_s["llm"] > 0
+            np.testing.assert_allclose(got.actions, expected.actions, atol=2e-3)
+
+
+def test_a_graph_outlives_the_dropping_of_older_ones(micro, frames):
+    policy, keeps = Policy.load(micro, "cuda"), np.linspace(0.1, 1, 24)
+    earlier = policy.predict(frames, "cube on plate", keep=keeps[0]).actions
+    for old, new in pairwise(keeps):
+        latest = policy.predict(frames, "cube on plate", keep=new).actions
+        assert np.array_equal(policy.predict(frames, "cube on plate", keep=old).actions, earlier)
+        earlier = latest
+
+
+def test_every_precision_agrees_with_stock(adp):
+    tables = adp("bench", "--all", "--runs", 3, "--compute", "cuda")["tables"]
+    assert {table["dtype"] for table in tables} >= {"bfloat16", "int8"}
+    assert all(max(table["action_error"].values()) < 0.3 for table in tables)
