@@ -1,6 +1,7 @@
 """The benchmark's bookkeeping, and the savings that can be counted. No test here reads a speed."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -55,6 +56,13 @@ def test_wrong_actions_fail_the_benchmark(monkeypatch, capsys):
     monkeypatch.setattr(Head, "forward", lambda head, states: forward(head, states) + 0.01)
     assert main(["bench", "--runs", "1", "--compute", "cpu"]) == 1
     assert "disagree with stock" in capsys.readouterr().out
+
+
+def test_a_mode_that_fails_costs_only_its_own_tables(monkeypatch, capsys):
+    monkeypatch.setattr("adp_ros.policy.build.quantise", mock.Mock(side_effect=torch.OutOfMemoryError))
+    assert main(["bench", "--all", "--runs", "1", "dtype:=bfloat16", "compute:=cpu"]) == 1
+    printed = capsys.readouterr().out
+    assert "2 view(s), bfloat16" in printed and "int8 failed: Out of memory" in printed
 
 
 @pytest.mark.parametrize(("keep", "paper_tflops"), [(1, 7.91), (0.7, 7.03), (0.5, 6.43), (0.4, 6.14), (0.3, 5.85)])

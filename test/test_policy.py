@@ -12,7 +12,7 @@ from adp_ros.measure import stock
 from adp_ros.policy import Policy
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.preprocess import preprocess
-from adp_ros.policy.pruning import view_quotas
+from adp_ros.policy.pruning import nearly_same, view_quotas
 
 PROPRIO = np.linspace(-2, 4, 8)  # beyond the quantiles at both ends
 
@@ -57,6 +57,13 @@ def test_preprocessing_matches_pillow(size):
 )
 def test_quotas(keep, weights, expected):
     assert view_quotas(keep, 2, 256, weights) == expected
+
+
+def test_rounding_may_swap_a_tenth_of_the_tokens_or_one():
+    assert [nearly_same(range(n), range(k, n + k)) for n, k in ((4, 1), (4, 2), (128, 12), (128, 13))] == [
+        True,
+        False,
+    ] * 2
 
 
 def test_a_new_instruction_replaces_the_cached_one(micro, frames):

@@ -1,6 +1,7 @@
 """Time our forward pass against stock OFT, side by side, and check that the actions agree."""
 
 import argparse
+import gc
 from typing import Any
 
 from adp_ros.cli.options import add_settings, count, read_settings
@@ -36,25 +37,31 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     chosen = choose_precision(settings["dtype"], device)
     exact = PRECISIONS["bfloat16"] if chosen.lossy else chosen
     precisions = [exact, *(p for p in available(device) if p.lossy and p.dtype == exact.dtype)]
-    keep, tables = settings["keep"] or 0.5, []
+    keep, errors = settings["keep"] or 0.5, []
+    tables: list[dict[str, Any]] = []
     with Console(stderr=True).status("Loading") as status, torch.inference_mode():
         model, text, instruction = synthetic.model_to_time(name, device, exact)
         with memory.explained(model, device):
             bench = Bench(model, text, settings["instruction"] or instruction, keep, options.runs)
-            for precision in precisions if options.all else [chosen]:
-                policy = bench.policy(precision, settings["compile"] == "true")
-                for views in (1, 2) if options.all else [options.views or 1]:
-                    status.update(f"Timing {views} view(s) in {precision.name}")
-                    tables.append(bench.table(policy, precision, views))
-                del policy  # before the next is made beside it
-    wrong = [f"{table['views']} view(s) in {table['dtype']}" for table in tables if not table["agrees"]]
+        for precision in precisions if options.all else [chosen]:
+            try:
+                with memory.explained(model, device):
+                    status.update(f"Timing {precision.name}")
+                    views = (1, 2) if options.all else (options.views or 1,)
+                    tables += bench.tables(precision, settings["compile"] == "true", views)
+            except (AdpError, RuntimeError) as error:  # the tables that are done are still worth having
+                if not tables:
+                    raise
+                errors.append(f"{precision.name} failed: {error}")
+            gc.collect()  # compiled layers refer to themselves, and would keep their weights
+    errors += [f"{t['views']} view(s) in {t['dtype']} disagree with stock." for t in tables if not t["agrees"]]
     return {
         "checkpoint": settings["checkpoint"] or "bundled",
         "keep": keep,
         "hardware": hardware.describe(device) | bench.ceilings,
         "median_ms": tables[0]["median_ms"],
         "tables": tables,
-        "error": f"Our actions or tokens disagree with stock's for {', '.join(wrong)}." if wrong else None,
+        "error": "\n".join(errors) or None,
     }
 
 

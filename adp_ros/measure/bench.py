@@ -1,7 +1,7 @@
 """Time our pass against stock OFT: the same weights and frames, in turn, from frame in to actions out."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,12 @@ from adp_ros.measure import hardware, stock, synthetic
 from adp_ros.measure.flops import counted_flops
 from adp_ros.policy import Policy, Prediction
 from adp_ros.policy.build import empty_model, fill
-from adp_ros.policy.engine import MIN_SHARED_TOKENS, make_engine
+from adp_ros.policy.engine import make_engine
 from adp_ros.policy.layout import stored_tensors
 from adp_ros.policy.memory import weight_bytes
 from adp_ros.policy.model import Model
 from adp_ros.policy.precision import Precision
-from adp_ros.policy.pruning import view_quotas
+from adp_ros.policy.pruning import nearly_same, view_quotas
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
@@ -38,14 +38,17 @@ class Bench:
         self._stock = stock.Stock(model.shape, stored_tensors(model))
         self.ceilings = hardware.ceilings(model.device, model.llama.embed_tokens.dtype)
 
-    def policy(self, precision: Precision, compile: bool) -> Policy:
-        """Ours, without statistics, so that errors are in the model's own range of -1 to 1."""
+    def tables(self, precision: Precision, compile: bool, views: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Our policy gets no statistics, so that errors are in the model's own range of -1 to 1."""
         shape = self._model.shape
         model = fill(empty_model(shape), self._model.get_parameter, self._model.device, precision)
         actions, proprio = Quantiles.unchanged(ACTION_VALUES), Quantiles.unchanged(shape.proprio_values)
-        return Policy(make_engine(model, precision, compile), self._text, actions, proprio, None)
+        policy = Policy(make_engine(model, precision, compile), self._text, actions, proprio, None)
+        for count in views:
+            hardware.forget_peak(model.device)
+            yield self._table(policy, precision, count)
 
-    def table(self, policy: Policy, precision: Precision, views: int) -> dict[str, Any]:
+    def _table(self, policy: Policy, precision: Precision, views: int) -> dict[str, Any]:
         shape, rng = self._model.shape, np.random.default_rng(0)
         observations = [
             (synthetic.frames(views, rng), rng.uniform(-1, 1, shape.proprio_values) if shape.proprio_values else None)
@@ -65,7 +68,8 @@ class Bench:
 
         first_calls_s = ready_s(self._instruction.partition(" ")[2] or f"{self._instruction} {self._instruction}")
         new_instruction_s = ready_s(self._instruction)
-        theirs("pruned", observations[0])
+        for name in keeps:
+            theirs(name, observations[0])
         variants: dict[str, Callable[[Observation], Prediction]] = {
             **{BASELINES[name]: partial(theirs, name) for name in keeps},
             **{name: partial(ours, name) for name in keeps},
@@ -103,18 +107,19 @@ class Bench:
         self, results: dict[str, list[Prediction]], observations: Sequence[Observation], precision: Precision
     ) -> dict[str, Any]:
         """Of every timed call. Rounding can swap tokens whose scores tie; stock then runs again, on our choice."""
-        errors, shared = dict.fromkeys(BASELINES, 0.0), 1.0
+        errors, shared, alike = dict.fromkeys(BASELINES, 0.0), 1.0, True
         redone: dict[tuple[int, ...], Array] = {}
         for name, baseline in BASELINES.items():
             for run, (got, wanted) in enumerate(zip(results[name], results[baseline], strict=True)):
                 actions, key = wanted.actions, (run % len(observations), *(got.kept or []))
                 if got.kept and wanted.kept and got.kept != wanted.kept:
                     shared = min(shared, float(np.isin(got.kept, wanted.kept).mean()))
+                    alike = alike and nearly_same(got.kept, wanted.kept)
                     if key not in redone:
                         redone[key] = self._stock_on(observations[key[0]], got.kept)
                     actions = redone[key]
                 errors[name] = max(errors[name], float(np.abs(got.actions - actions).max()))
-        agrees = (precision.lossy or max(errors.values()) <= precision.tolerance) and shared >= MIN_SHARED_TOKENS
+        agrees = (precision.lossy or max(errors.values()) <= precision.tolerance) and alike
         return {"action_error": errors, "shared_tokens": shared, "agrees": agrees}
 
     def _stock_on(self, observation: Observation, kept: list[int]) -> Array:

@@ -35,12 +35,16 @@ def ceilings(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
 
 
 def peak_memory_gb(device: torch.device) -> dict[str, float]:
-    """Of the host since the process began; of a GPU since the last call."""
+    """Of the host since the process began; of a GPU since `forget_peak`."""
     peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
     if device.type == "cuda":
         peaks["gpu"] = torch.cuda.max_memory_allocated(device) / 1e9
-        torch.cuda.reset_peak_memory_stats(device)
     return peaks
+
+
+def forget_peak(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 def _best_s(work: Callable[[], torch.Tensor], device: torch.device) -> float:

@@ -14,13 +14,13 @@ from adp_ros.errors import AdpError
 from adp_ros.policy.cuda_graph import GraphRunner
 from adp_ros.policy.model import Model, Prompt
 from adp_ros.policy.precision import Precision
+from adp_ros.policy.pruning import nearly_same
 from adp_ros.policy.runner import Job, Runner
 
 # torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "adp_ros", "compiled")
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE))
 
-MIN_SHARED_TOKENS = 0.9  # rounding may swap tokens whose scores nearly tie
 MAX_VARIANTS = 64  # of one compiled function; torch's 8 is too few for several models in a process
 # Not cuDNN's attention: it builds a plan for every new length, which would hold up each new instruction.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -78,11 +78,12 @@ class CompiledEngine(Engine):
             plain_kept = model.choose(visual, runner.prompt, runner.job.quotas)
             plain_actions = model.head(model.think(visual, kept, runner.prompt, proprio))
         error = float((actions - plain_actions).abs().max())
-        shared = 1.0 if kept is None or plain_kept is None else float(torch.isin(kept, plain_kept).float().mean())
-        if not (error <= self._tolerance and shared >= MIN_SHARED_TOKENS):
+        alike = kept is None or plain_kept is None or nearly_same(kept[0].tolist(), plain_kept[0].tolist())
+        if not (error <= self._tolerance and alike):
             raise AdpError(
-                f"The fast path disagrees with the plain one: actions differ by {error:.3g}, and {shared:.0%} of the "
-                "kept tokens are the same. Turn it off with compile:=false, and report your torch version and GPU."
+                f"The fast path disagrees with the plain one: actions differ by {error:.3g}"
+                f"{'' if alike else ', and it keeps other tokens'}. "
+                "Turn it off with compile:=false, and report your torch version and GPU."
             )
 
 

@@ -25,6 +25,7 @@ _HELPER = ThreadPoolExecutor(1, "jpeg")
 np.empty(30 << 20, np.uint8)
 
 
+@torch.inference_mode()
 def preprocess(frame: Array, size: int, center_crop: bool) -> Array:
     """Both steps on the CPU: an RGB uint8 frame of any size to (size, size, 3) uint8."""
     fit = fitter(frame.shape[:2], size, center_crop, torch.device("cpu"))
@@ -54,7 +55,13 @@ def fitter(
     """The resize and crop for frames of one size. It owns its tables, so a CUDA graph must keep it alive."""
     steps = [] if frame_size == (size, size) else [_resizer(frame_size, size, device)]
     steps += [_cropper(size, device)] if center_crop else []
-    return lambda pixels: functools.reduce(lambda image, step: step(image), steps, pixels)
+
+    def fit(pixels: Tensor) -> Tensor:
+        for step in steps:
+            pixels = step(pixels)
+        return pixels.to(torch.uint8)
+
+    return fit
 
 
 def _resizer(frame_size: tuple[int, ...], size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
@@ -63,10 +70,10 @@ def _resizer(frame_size: tuple[int, ...], size: int, device: torch.device) -> Ca
     across = _bands(_lanczos(frame_size[1], size), 3, device)  # on interleaved RGB, which saves two transposes
 
     def resize(pixels: Tensor) -> Tensor:
-        rows = pixels.flatten(1)
-        rows = torch.cat([weights @ rows[span].float() for span, weights in down])
+        rows = pixels.flatten(1).float()
+        rows = torch.cat([weights @ rows[span] for span, weights in down])
         rows = torch.cat([rows[:, span] @ weights.T for span, weights in across], dim=1)
-        return rows.round_().clamp_(0, 255).to(torch.uint8).view(size, size, 3)
+        return rows.round_().clamp_(0, 255).view(size, size, 3)
 
     return resize
 
@@ -103,6 +110,6 @@ def _cropper(size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
             image = image.transpose(0, 1).contiguous()
             first = image.index_select(0, before)
             image = image.index_select(0, after).sub_(first).mul_(share).add_(first)
-        return image.mul_(255.5).to(torch.uint8)
+        return image.mul_(255.5)
 
     return crop

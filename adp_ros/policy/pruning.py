@@ -46,6 +46,11 @@ def scores(visual: Tensor, vector: Tensor, norm_eps: float) -> Tensor:
     return (F.rms_norm(visual.float(), visual.shape[-1:], eps=norm_eps) * vector[:, None]).sum(dim=-1)
 
 
+def nearly_same(kept: Sequence[int], other: Sequence[int]) -> bool:
+    """Rounding may swap tokens whose scores nearly tie: a tenth of them, or of a few, one."""
+    return len(set(kept) - set(other)) <= max(1, len(kept) // 10)
+
+
 def select(token_scores: Tensor, quotas: Quotas) -> Tensor:
     """The indices of each view's best tokens, in spatial order."""
     views = token_scores.chunk(len(quotas), dim=1)
