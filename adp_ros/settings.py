@@ -16,6 +16,9 @@ Settings: TypeAlias = dict[str, Any]  # every name in PARAMETERS; None where it 
 
 PARAMETERS = read_yaml(CONFIG / "parameters.yaml")
 MAX_INSTRUCTION_CHARACTERS = 500
+CAMERAS = {"scene": ("camera", "camera_topic"), "wrist": ("wrist_camera", "wrist_camera_topic")}
+SIM_WORKSPACE_M = [-0.3, 0.3, -0.68, -0.3, 0.04, 0.4]
+FINGER_CLEARANCE_M = 0.04  # closed fingertips reach 36 mm beyond the tool's origin
 
 
 def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
@@ -34,18 +37,38 @@ def resolve(given: Mapping[str, object]) -> Settings:
     if path := texts.get("params_file"):
         texts = _read_params_file(Path(path).expanduser()) | texts
     settings = {name: _convert(name, texts.get(name) or str(spec["default"])) for name, spec in PARAMETERS.items()}
-    if settings["arm"] != "sim":
-        raise AdpError(f"This release cannot drive arm:={settings['arm']}. Use arm:=sim.")
     if settings["record"]:
         raise AdpError("This release cannot record by itself. Leave out record:=, and use `ros2 bag record`.")
     if settings["instruction"]:
         check_instruction(settings["instruction"])
-    if settings["camera"] and settings["camera_topic"]:
-        raise AdpError("Both camera and camera_topic are set. Choose one source for the scene view.")
+    _check_hardware(settings)
     if not re.fullmatch(r"/|(/?[A-Za-z_]\w*)(/[A-Za-z_]\w*)*/?", settings["namespace"], re.ASCII):
         raise AdpError(f"namespace is '{settings['namespace']}'; use a letter, then letters, digits and underscores.")
     settings["namespace"] = "/" + settings["namespace"].strip("/")
     return settings
+
+
+def _check_hardware(settings: Settings) -> None:
+    for view, names in CAMERAS.items():
+        if all(map(settings.get, names)):
+            raise AdpError(f"Both {names[0]} and {names[1]} are set. Choose one source for the {view} view.")
+    has_scene, has_wrist = (any(map(settings.get, names)) for names in CAMERAS.values())
+    if has_wrist and not has_scene:
+        raise AdpError("A wrist camera needs a scene camera too. Set camera or camera_topic.")
+    if settings["arm"] == "sim":
+        settings["workspace"] = settings["workspace"] or SIM_WORKSPACE_M
+    if settings["workspace"] and settings["workspace"][5] <= settings["table_z_m"] + FINGER_CLEARANCE_M:
+        raise AdpError("The workspace ends below the table. Correct workspace, or table_z_m.")
+
+
+def check_ready_to_run(settings: Settings) -> None:
+    """A real arm has no defaults for these. `adp doctor` and `adp bringup` work without them."""
+    if settings["arm"] == "sim":
+        return
+    if not settings["workspace"]:
+        raise AdpError("A real arm needs a workspace. Teach one with `adp bringup`, or set workspace:= in metres.")
+    if not any(map(settings.get, CAMERAS["scene"])):
+        raise AdpError("A real arm needs a camera. Set camera:=/dev/video0, or camera_topic:=.")
 
 
 def check_instruction(instruction: str) -> None:
@@ -103,8 +126,13 @@ def _convert(name: str, text: str) -> Any:
         if text.lower() not in spec["choices"]:
             raise unknown(name, text, spec["choices"])
         return text.lower()
+    if "pose" in spec:
+        pose = _numbers(text)
+        if len(pose) != 6 or not all(abs(value) <= (2 if i < 3 else 2 * math.pi) for i, value in enumerate(pose)):
+            raise AdpError(f"{name} is '{text}'; give x,y,z in metres, then a rotation vector in radians.")
+        return pose
     if "box" in spec:
-        bounds_m = [_number(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+        bounds_m = _numbers(text)
         if len(bounds_m) != 6 or not all(-2 <= a < b <= 2 for a, b in zip(bounds_m[::2], bounds_m[1::2], strict=True)):
             raise AdpError(f"{name} is '{text}'; give x_min,x_max,y_min,y_max,z_min,z_max in metres, from -2 to 2.")
         return bounds_m
@@ -115,6 +143,10 @@ def _convert(name: str, text: str) -> Any:
             raise AdpError(f"{name} is '{text}'; give {kind} from {bounds[0]} to {bounds[1]}.")
         return int(value) if whole else value
     return text
+
+
+def _numbers(text: str) -> list[float]:
+    return [_number(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
 
 
 def _number(text: str) -> float:

@@ -2,7 +2,7 @@
 # Each is also a read-only ROS parameter of the nodes. An empty default means "not set".
 
 arm:
-  description: Which arm to drive. This release has only the simulated one.
+  description: Which arm to drive. `jaco2` is on USB, and `kortex` is a Gen3.
   default: sim
   choices: [sim, jaco2, kortex]
 checkpoint:
@@ -15,7 +15,7 @@ camera:
   description: A device, video file or URL for the scene view. Not set, the simulator's camera.
   default: ""
 camera_topic:
-  description: A sensor_msgs/Image topic for the scene view, in place of `camera`.
+  description: An Image or CompressedImage topic for the scene view, in place of `camera`.
   default: ""
 gate:
   description: When to prune.
@@ -33,8 +33,8 @@ action_space:
   description: What the checkpoint's numbers mean, as a name or a YAML file. Not set, the checkpoint's own.
   default: ""
 workspace:
-  description: The box that the tool stays in, as x_min,x_max,y_min,y_max,z_min,z_max in metres in the base frame.
-  default: -0.3,0.3,-0.68,-0.3,0.04,0.4
+  description: The box that the tool stays in, as x_min,x_max,y_min,y_max,z_min,z_max in metres in the base frame. A real arm needs one.
+  default: ""
   box: true
 stats_key:
   description: Which data set's statistics to use, if the checkpoint has several.
@@ -64,6 +64,38 @@ namespace:
   description: The ROS namespace of all nodes, topics and services.
   default: adp
 
+dry_run:
+  description: Run everything and show the commands, but never take control of the arm.
+  default: "false"
+  choices: ["true", "false"]
+start_pose:
+  description: Where the home service goes, as x,y,z in metres and a rotation vector in radians. `adp bringup` teaches it.
+  default: ""
+  pose: true
+table_z_m:
+  description: The table's height in the base frame. The tool stays 4 cm above it, which clears the fingertips.
+  default: 0.0
+  number: [-2.0, 2.0]
+gripper_open_rad:
+  description: How far a real arm's fingers open. 0 is wide open, and 1.4 closed.
+  default: 0.0
+  number: [0.0, 1.2]
+sdk:
+  description: The folder of Kinova's Gen2 SDK. Not set, the usual places and LD_LIBRARY_PATH.
+  default: ""
+address:
+  description: A Gen3's address. Its password comes from the environment variable KORTEX_PASSWORD.
+  default: ""
+wrist_camera:
+  description: Like `camera`, for the wrist view.
+  default: ""
+wrist_camera_topic:
+  description: Like `camera_topic`, for the wrist view.
+  default: ""
+camera_timeout_s:
+  description: How long a camera may send nothing before the arm stops.
+  default: 0.25
+  number: [0.1, 2.0]
 gate_rule:
   description: Replaces the preset's motion rule.
   default: ""

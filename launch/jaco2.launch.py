@@ -1,16 +1,22 @@
 """ros2 launch adp_ros jaco2.launch.py [name:=value ...]"""
 
 import difflib
+import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ament_index_python import get_packages_with_prefixes
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, RegisterEventHandler, Shutdown
+from launch.event_handlers import OnProcessIO
 from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
 
+from adp_ros import description
 from adp_ros.nodes import graph
-from adp_ros.settings import PARAMETERS, describe_parameter, resolve
+from adp_ros.settings import PARAMETERS, Settings, check_ready_to_run, describe_parameter, resolve
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -21,11 +27,12 @@ def generate_launch_description() -> LaunchDescription:
     return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
 
 
-def nodes(context: LaunchContext) -> list[Node]:
+def nodes(context: LaunchContext) -> list[Any]:
     settings = resolve({name: value for name, value in context.launch_configurations.items() if meant_for_us(name)})
+    check_ready_to_run(settings)
     python = graph.find_python()
-    return [
-        Node(
+    ours = {
+        name: Node(
             executable=python,
             arguments=graph.node_arguments(name),
             name=name,
@@ -39,6 +46,24 @@ def nodes(context: LaunchContext) -> list[Node]:
             on_exit=end_all,
         )
         for name in graph.NODES
+    }
+    on_log = OnProcessIO(target_action=ours["driver"], on_stderr=partial(describe_robot, settings))
+    return [RegisterEventHandler(on_log), *ours.values()]
+
+
+def describe_robot(settings: Settings, event: Any) -> list[Node]:
+    """The description and TF, for RViz. Only the driver learns which Jaco2 it is, and says so once."""
+    found = re.search(rf"{graph.CONNECTED} (j2\w+)", event.text.decode(errors="replace"))
+    if not found or "robot_state_publisher" not in get_packages_with_prefixes():
+        return []
+    return [
+        Node(
+            package="robot_state_publisher",
+            executable="robot_state_publisher",
+            namespace=settings["namespace"],
+            parameters=[{"robot_description": ParameterValue(description.urdf(found[1]), value_type=str)}],
+            additional_env=graph.environment(settings),
+        )
     ]
 
 

@@ -2,16 +2,21 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from rigs import Jaco2Rig, KortexRig, build_sdk
 
+from adp_ros.arms.remote import RemoteArm
 from adp_ros.cli.main import main
 from adp_ros.control.action_space import FILE
+from adp_ros.nodes.client import connected
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import Shape, TowerShape
+from adp_ros.settings import resolve
 from adp_ros.training import export, tiny
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -100,6 +105,40 @@ def frames():
     coarse = torch.tensor(np.random.default_rng(0).uniform(-40, 295, (2, 3, 12, 16)))
     smooth = torch.nn.functional.interpolate(coarse, (480, 640), mode="bicubic").clamp(0, 255)
     return list(smooth.permute(0, 2, 3, 1).contiguous().byte().numpy())
+
+
+@pytest.fixture(scope="session")
+def sdk(tmp_path_factory):
+    return build_sdk(tmp_path_factory.mktemp("sdk") / "Kinova é")
+
+
+@pytest.fixture
+def make_rig(sdk, tmp_path, monkeypatch):
+    """The double of an arm, which any process started from now on will find."""
+    with ExitStack() as stack:
+
+        def make(kind):
+            rig = stack.enter_context(closing({"jaco2": Jaco2Rig, "kortex": KortexRig}[kind](tmp_path, sdk)))
+            for name, value in rig.environment.items():
+                monkeypatch.setenv(name, value)
+            rig.connect = lambda **more: stack.enter_context(closing(RemoteArm(resolve(rig.settings | more))))
+            return rig
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def ros():
+    with connected(resolve({})):
+        yield
+
+
+@pytest.fixture
+def launch(ros, tmp_path):
+    from live import Graph
+
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(closing(Graph(tmp_path, *arguments)))
 
 
 def edit_json(path, change):

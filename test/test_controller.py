@@ -1,16 +1,22 @@
 """Playback, limits and stops, on an ideal arm and a made-up clock."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from adp_ros.arms.sim import INFO
 from adp_ros.control.assembly import make_controller
 from adp_ros.control.chunks import Chunk, action_due
-from adp_ros.control.controller import TICK_S, WATCHED_NODES, State
-from adp_ros.control.poses import difference, integrate
+from adp_ros.control.poses import ArmState, difference, integrate, lengths
+from adp_ros.control.stops import State
+from adp_ros.control.tracking import TICK_S
+from adp_ros.control.watchdog import WATCHED_NODES
 from adp_ros.errors import AdpError
 from adp_ros.settings import resolve
 
 START = np.array([0, -0.45, 0.2, np.pi, 0, 0])
+JACO2 = {"delivered": 0.8, "dead_band": (0.02, 0.1), "delay_ticks": 4, "arm": {"falls_short": True}}
 
 
 def chunk(stamp_s, vx=0.1, gripper=1.0):
@@ -20,21 +26,32 @@ def chunk(stamp_s, vx=0.1, gripper=1.0):
 
 
 class Rig:
-    def __init__(self, delivered=1.0, alive=WATCHED_NODES, **settings):
-        self.controller = make_controller(resolve(settings), START)
+    def __init__(self, delivered=1.0, alive=WATCHED_NODES, dead_band=(0, 0), delay_ticks=0, arm=None, **settings):
+        self.controller = make_controller(resolve(settings), replace(INFO, urdf="", **arm or {}))
         self.now_s, self.pose, self.delivered, self.alive = 100.0, START, delivered, list(alive)
+        self.camera_fault, self._dead_band, self._on_their_way = "", dead_band, [np.zeros(6)] * delay_ticks
         self.run(TICK_S)
+
+    @property
+    def state(self):
+        return ArmState(self.pose, np.zeros(6), np.zeros(2))
 
     def run(self, duration_s):
         twists = []
         for _ in range(round(duration_s / TICK_S)):
             self.now_s += TICK_S
             for node in self.alive:
-                self.controller.heartbeat(node)
-            self.command = self.controller.tick(self.now_s, self.pose)
-            self.pose = integrate(self.pose, self.delivered * self.command.twist, TICK_S)
+                self.controller.watchdog.heartbeat(node, self.camera_fault if node == "camera" else "")
+            self.command = self.controller.tick(self.now_s, self.state)
+            twist, *self._on_their_way = *self._on_their_way, self.command.twist
+            twist = twist * np.repeat(lengths(twist) >= self._dead_band, 3)
+            self.pose = integrate(self.pose, self.delivered * twist, TICK_S)
             twists.append(self.command.twist)
         return np.array(twists)
+
+    def stream(self, duration_s, **options):
+        """A chunk every 0.1 s."""
+        return np.concatenate([self.send(**options) or self.run(0.1) for _ in range(round(duration_s * 10))])
 
     def send(self, age_s=0.0, **options):
         self.controller.receive(chunk(self.now_s - age_s, **options), self.now_s)
@@ -62,11 +79,14 @@ def test_seams_leave_no_trace(latency_s):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_chunk_can_break_the_limits(seed):
-    rng = np.random.default_rng(seed)
-    rig = Rig(workspace="-0.1,0.1,-0.55,-0.35,0.1,0.3", blend=rng.choice(["mean", "newest"]))
+    rng, arm = np.random.default_rng(seed), JACO2 if seed % 2 else {}
+    rig = Rig(workspace="-0.1,0.1,-0.55,-0.35,0.1,0.3", blend=rng.choice(["mean", "newest"]), **arm)
     twists, positions = [np.zeros(6)], []
     for _ in range(6):
-        actions = rng.normal(size=7) * rng.choice([0.1, 1, 1e3]) * (1 + 0.3 * rng.normal(size=(8, 7)))
+        most = np.array([0.34] * 3 + [1.8] * 3 + [1])  # just short of wrong units
+        actions = (rng.normal(size=7) * rng.choice([0.3, 1, 1e3]) * (1 + 0.3 * rng.normal(size=(8, 7)))).clip(
+            -1, 1
+        ) * most
         for _ in range(rng.integers(1, 20)):
             rig.controller.receive(Chunk(rig.now_s, 0.1, actions), rig.now_s)
             twists += list(rig.run(0.1))
@@ -104,7 +124,7 @@ def test_stop_skips_the_ramp_keeps_the_grip_and_lasts_until_start():
     rig.send()
     assert not rig.run(0.2).any() and rig.command.gripper_open is None
     with pytest.raises(AdpError, match="Call start first"):
-        rig.controller.home(rig.now_s)
+        rig.controller.home(rig.now_s, START)
     rig.controller.start(rig.now_s)
     rig.send(age_s=0.05)  # planned before the start
     assert not rig.run(0.1).any()
@@ -119,7 +139,7 @@ def test_a_lost_heartbeat_latches_a_stop(node, homing):
     rig.send()
     rig.run(0.5)
     if homing:
-        rig.controller.home(rig.now_s)
+        rig.controller.home(rig.now_s, START)
     rig.alive.remove(node)
     twists = rig.run(0.22)
     assert twists[10].any() and not twists[-1].any() and rig.controller.stop_reason == f"{node}_lost"
@@ -137,7 +157,7 @@ def test_a_pause_while_another_node_still_loads_is_no_fault():
     rig.alive = ["inference"]
     rig.run(0.1)
     rig.send()
-    assert not rig.run(0.1).any() and not rig.controller.ready
+    assert not rig.run(0.1).any() and not rig.controller.watchdog.ready
     rig.alive = WATCHED_NODES
     rig.run(0.1)
     rig.send()
@@ -147,9 +167,9 @@ def test_a_pause_while_another_node_still_loads_is_no_fault():
 def test_the_drivers_own_pause_is_not_blamed_on_the_other_nodes():
     rig = Rig()
     rig.send()
-    rig.controller.tick(rig.now_s + 0.3, rig.pose)
+    rig.controller.tick(rig.now_s + 0.3, rig.state)
     assert rig.controller.state is State.RUNNING
-    rig.controller.tick(rig.now_s + 0.9, rig.pose)
+    rig.controller.tick(rig.now_s + 0.9, rig.state)
     assert rig.controller.stop_reason == "stale_chunk"
 
 
@@ -159,6 +179,9 @@ def test_the_drivers_own_pause_is_not_blamed_on_the_other_nodes():
         ({"vx": np.nan}, "bad_chunk"),
         ({"gripper": np.inf}, "bad_chunk"),
         ({"age_s": -1.0}, "bad_chunk"),
+        ({"vx": 0.7}, "wrong_units"),
+        ({"vx": 1e308}, "wrong_units"),
+        ({"gripper": 100}, "wrong_units"),
         ({"age_s": 0.9}, "late_chunk"),
     ],
 )
@@ -198,8 +221,10 @@ def test_a_hold_ramps_down_and_is_no_fault():
 
 def test_home_arrives_within_the_limits_and_stays():
     rig = Rig(max_speed_m_s=0.05)
+    rig.controller.stop("requested")
     rig.pose = integrate(START, np.array([0.1, 0.05, -0.1, 0.3, 0, 0.4]), 1)
-    rig.controller.home(rig.now_s)
+    rig.controller.start(rig.now_s)
+    rig.controller.home(rig.now_s, START)
     assert np.linalg.norm(rig.run(5)[:, :3], axis=1).max() == pytest.approx(0.05)
     assert np.abs(difference(START, rig.pose)).max() < 0.005
     rig.send()
@@ -212,3 +237,103 @@ def test_a_steady_shortfall_does_not_add_up():
         rig.send(vx=0.05)
         rig.run(0.5)
     assert rig.command.pose[0] - rig.pose[0] == pytest.approx(0.01, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("settings", "top_m_s"), [({}, 0.2), ({"max_speed_m_s": 0.02}, 0.02), ({"arm": {"top_speeds": (0.05, 1)}}, 0.05)]
+)
+def test_a_chunk_a_little_too_fast_is_scaled_whole(settings, top_m_s):
+    rig = Rig(**settings)
+    rig.controller.receive(Chunk(rig.now_s, 0.1, np.tile([0.3, 0, 0, 0, 0, 0.6, 1], (8, 1))), rig.now_s)
+    assert rig.run(0.5)[-1] == pytest.approx([top_m_s, 0, 0, 0, 0, 2 * top_m_s])
+
+
+def test_the_table_raises_the_workspaces_floor():
+    rig = Rig(workspace="-1,1,-1,1,-1,1", table_z_m=0.1)
+    rig.controller.home(rig.now_s, START - [0, 0, 0.3, 0, 0, 0])
+    rig.run(3)
+    assert 0.14 <= rig.pose[2] < 0.141
+
+
+def test_the_gripper_does_not_flicker_near_a_half():
+    rig, seen = Rig(blend="newest"), []
+    for gripper in (0.5, 0.9, 0.45, 0.55, 0.41, 0.3, 0.55, 0.45, 0.59, 0.7):
+        rig.stream(0.1, vx=0, gripper=gripper)
+        seen.append(rig.command.gripper_open)
+    assert seen == [None] + [True] * 4 + [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("vx", [0.004, 0.01, 0.03, 0.1])
+@pytest.mark.parametrize("dead_band", [(0, 0), (0.02, 0.1), (0.03, 0.2)])
+def test_slow_approaches_arrive_through_a_dead_band_and_a_shortfall(vx, dead_band):
+    rig = Rig(**JACO2 | {"dead_band": dead_band}, workspace="-1,1,-1,1,0,1")
+    rig.stream(6, vx=vx)
+    assert rig.pose[0] == pytest.approx(6 * vx, abs=0.008 + 0.11 * vx) and not rig.controller.faulted
+    rig.pose = integrate(START, np.array([0.01, -0.02, 0.003, 0.05, 0, -0.1]), 1)
+    rig.controller.stop("requested")
+    rig.run(0.1)
+    rig.controller.start(rig.now_s)
+    rig.controller.home(rig.now_s, START)
+    rig.run(4)
+    assert rig.controller.state is State.HOME and (lengths(difference(START, rig.pose)) < [0.003, 0.02]).all()
+
+
+def test_a_blocked_arm_does_not_wind_up():
+    rig = Rig(**JACO2 | {"delivered": 0})
+    assert rig.stream(20, vx=0.01)[:, 0].max() <= 0.01 + 4 * 0.012 + 1e-9
+    rig.delivered = 0.8
+    rig.stream(2, vx=0.01)
+    assert rig.pose[0] < 0.02 + 0.012
+    assert not rig.stream(1, vx=0)[80:].any()
+
+
+@pytest.mark.parametrize("arm", [{}, JACO2])
+@pytest.mark.parametrize(
+    ("delivered", "for_s", "stops"), [(0, 1, False), (0.6, 4, False), (0, 2.5, True), (-1, 2, True)]
+)
+def test_only_sustained_tracking_error_stops(arm, delivered, for_s, stops):
+    rig = Rig(**arm, workspace="-2,2,-1,1,0,1")
+    rig.stream(2)
+    normal, rig.delivered = rig.delivered, delivered
+    rig.stream(for_s)
+    rig.delivered = normal
+    rig.stream(2)
+    assert rig.controller.stop_reason == ("tracking_error" if stops else "")
+    rig.controller.start(rig.now_s)
+    assert rig.stream(2)[-1, 0] > 0.09
+
+
+@pytest.mark.parametrize("fault", ["camera_silent", "camera_unplugged", "camera_frozen"])
+@pytest.mark.parametrize("replan_steps", [1, 8])
+def test_a_cameras_fault_latches_a_stop(fault, replan_steps):
+    rig = Rig(replan_steps=replan_steps)
+    rig.stream(0.3)
+    rig.camera_fault = fault
+    assert not rig.stream(0.3)[13:].any() and rig.controller.stop_reason == fault
+    with pytest.raises(AdpError, match="camera"):
+        rig.controller.start(rig.now_s)
+    rig.camera_fault = ""
+    assert not rig.stream(0.3).any()
+    rig.controller.start(rig.now_s)
+    assert rig.stream(0.3).any()
+
+
+def test_equal_frames_of_a_resting_arm_are_no_fault():
+    rig = Rig()
+    rig.camera_fault = "camera_frozen"
+    rig.stream(2, vx=0)
+    assert rig.controller.state is State.RUNNING
+
+
+def test_a_start_before_the_model_is_ready_is_refused_not_remembered():
+    rig = Rig(alive=["camera"])
+    rig.controller.stop("not_started")
+    with pytest.raises(AdpError, match="not ready"):
+        rig.controller.start(rig.now_s)
+    rig.alive = WATCHED_NODES
+    assert not rig.stream(0.5).any()
+
+
+def test_a_dry_run_shows_the_policys_own_commands_for_as_long_as_it_lasts():
+    rig = Rig(**JACO2 | {"delivered": 0}, dry_run="true")
+    assert rig.stream(5)[-1, 0] == pytest.approx(0.1)

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray
-from live import Graph
 from rcl_interfaces.srv import GetParameters
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
@@ -22,30 +21,9 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.nodes import messages
-from adp_ros.nodes.client import connected
-from adp_ros.settings import resolve
 from adp_ros.sim.world import START_POSE
 
 SCENE = "camera/scene/image_raw"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ros():
-    with connected(resolve({})):
-        yield
-
-
-@pytest.fixture
-def launch(tmp_path):
-    graphs = []
-
-    def start(*arguments):
-        graphs.append(Graph(tmp_path, *arguments))
-        return graphs[-1]
-
-    yield start
-    for graph in graphs:
-        graph.close()
 
 
 def test_the_demo_and_the_contracts_topics(launch, tmp_path):
@@ -188,22 +166,3 @@ def test_two_views_in_open_loop_until_the_duration_ends(launch, micro, tmp_path)
     assert graph.finish()[0] == 0
     assert messages.from_report(graph.seen["trace"][0])["tokens"] == "32"
     assert len(graph.seen["chunk"]) >= 3 and np.diff(graph.stamps_s("chunk")).min() > 0.8
-
-
-@pytest.mark.parametrize("source", ["camera:=red.avi", "camera_topic:=other"])
-def test_other_cameras_arrive_as_640x480_rgb(launch, tmp_path, source):
-    red_bgr = np.full((48, 64, 3), (0, 0, 255), np.uint8)
-    writer = cv2.VideoWriter(str(tmp_path / "red.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 15, (64, 48))
-    for _ in range(3):
-        writer.write(red_bgr)
-    writer.release()
-    graph = launch(source, "duration:=60")
-    image = messages.to_image(messages.header(0), red_bgr)
-    image.encoding = "bgr8"
-    publisher = graph.node.create_publisher(Image, "other", 1)
-    graph.node.create_timer(0.05, lambda: publisher.publish(image))
-    graph.until(lambda: len(graph.seen["chunk"]) > 3)
-    graph.watch(SCENE, Image)
-    graph.until(lambda: graph.seen[SCENE])
-    frame = messages.from_image(graph.seen[SCENE][0])
-    assert frame.shape == (480, 640, 3) and np.abs(frame - np.array([255, 0, 0])).max() < 5

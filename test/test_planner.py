@@ -9,9 +9,10 @@ from test_controller import START, Rig
 
 from adp_ros.control import Gate, poses
 from adp_ros.control.action_space import ActionSpace
-from adp_ros.control.assembly import make_planner
+from adp_ros.control.assembly import check_space, make_planner
 from adp_ros.errors import AdpError
 from adp_ros.files import CONFIG
+from adp_ros.policy import Policy
 from adp_ros.settings import resolve
 
 SPACE_FILE = CONFIG / "action_spaces/jaco2.yaml"
@@ -79,11 +80,39 @@ def test_a_faulty_action_space_is_named(tmp_path, old, new, message):
         ActionSpace.read(tmp_path / "space.yaml")
 
 
-def test_the_arm_never_moves_on_a_guessed_or_foreign_action_space():
-    with pytest.raises(AdpError, match="units and frames are unknown"):
-        planner_for(space=None)
-    with pytest.raises(AdpError, match="LIBERO"):
-        planner_for(space=ActionSpace.read(CONFIG / "action_spaces/libero.yaml"))
+LIBERO, SIM = ActionSpace.read(CONFIG / "action_spaces/libero.yaml"), SPACE.model_copy(update={"made_for": "sim"})
+REAL = {"arm": "jaco2", "camera": "0"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "space", "own_space", "message"),
+    [
+        ({}, None, None, "units and frames are unknown"),
+        ({}, LIBERO, None, "LIBERO"),
+        ({}, SPACE, LIBERO, "LIBERO"),
+        (REAL, SIM, SIM, "made for a simulator"),
+        (REAL, SPACE, SIM, "made for a simulator"),
+        (REAL, SPACE.model_copy(update={"rate_hz": 20}), SPACE, "own rate"),
+        (REAL | {"wrist_camera": "1"}, SPACE, None, "Leave out the wrist"),
+        (REAL, SPACE.model_copy(update={"views": ("scene", "wrist")}), None, "Set wrist_camera"),
+    ],
+)
+def test_the_arm_never_moves_on_a_guessed_or_foreign_action_space(settings, space, own_space, message):
+    with pytest.raises(AdpError, match=message):
+        check_space(resolve(settings), space, own_space)
+
+
+def test_choosing_an_action_space_does_not_hide_the_checkpoints_own():
+    policy = Policy.load(device="cpu", action_space="jaco2")
+    assert (policy.action_space.made_for, policy.own_action_space.made_for) == ("real", "sim")
+
+
+@pytest.mark.parametrize("replan_steps", [1, 8])
+def test_frames_stay_due_when_the_clock_is_set_back(replan_steps):
+    planner = planner_for(replan_steps=replan_steps)
+    for stamp_s in (5000.0, 1400.0, 1401.0):
+        report(planner, stamp_s)
+        assert planner.due(stamp_s) and planner.plan(stamp_s, [], "go") and not planner.due(stamp_s + 0.03)
 
 
 @pytest.mark.parametrize("camera_hz", [10, 12, 15, 25, 29.97, 30, 60])
@@ -128,7 +157,9 @@ def test_a_block_restores_full_vision_at_the_next_call():
     planner, rig = planner_for(), Rig(delivered=0.8, workspace="-1,1,-1,1,0,1")
     assert [plan.reason for plan in drive(planner, rig, 20)][7:] == ["warm_up"] + ["coarse"] * 12
     rig.delivered = 0.0
-    assert all(plan.kept is None and plan.reason in ("lagging", "still") for plan in drive(planner, rig, 40))
+    assert all(
+        plan.kept is None and plan.reason in ("lagging", "still") for plan in drive(planner, rig, 18)
+    )  # then it stops
     commanded, measured, _ = planner.history.window(rig.now_s, 0.1)
     assert commanded[-1, 0] - commanded[0, 0] == pytest.approx(0.04, abs=0.001) and np.ptp(measured[:, 0]) == 0
 

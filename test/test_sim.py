@@ -4,9 +4,12 @@ import mujoco
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from test_controller import Rig
 
 from adp_ros.control.poses import difference
+from adp_ros.control.stops import State
 from adp_ros.sim import expert, scene, task
+from adp_ros.sim.episodes import Episodes
 from adp_ros.sim.world import START_POSE, World
 
 
@@ -99,3 +102,33 @@ def test_seeds_place_the_objects(world):
         task.arrange(world, seed)
         places.append([*world.position_m("cube"), *world.position_m("plate")])
     assert places[0] == places[2] != places[1]
+
+
+@pytest.mark.parametrize(
+    ("order", "state"), [(None, State.WAITING), ("start", State.WAITING), ("home", State.HOME), ("stop", State.STOPPED)]
+)
+def test_a_users_order_between_episodes_is_kept_and_the_next_still_comes(monkeypatch, order, state):
+    rig, episodes = Rig(), Episodes(World(), seed=0, repeat=True)
+
+    def run(duration_s):
+        for _ in range(round(duration_s * 100)):
+            rig.run(0.01)
+            episodes.tick(rig.controller, rig.now_s)
+
+    def succeed():
+        with monkeypatch.context() as patch:
+            patch.setattr(task, "succeeded", lambda _: True)
+            run(0.01)
+
+    succeed()
+    run(0.6)
+    assert rig.controller.state is State.HOMING
+    if order:
+        arguments = {"start": [rig.now_s], "home": [rig.now_s, START_POSE], "stop": ["requested"]}[order]
+        getattr(rig.controller, order)(*arguments)
+    run(3)
+    assert rig.controller.state is state
+    rig.controller.start(rig.now_s)
+    run(3)
+    succeed()
+    assert episodes.finished == 2

@@ -2,25 +2,34 @@
 
 import numpy as np
 
-from adp_ros.control.controller import TICK_S
-from adp_ros.control.poses import ArmState, Array
-from adp_ros.sim import scene
-from adp_ros.sim.world import START_POSE, World
+from adp_ros import description
+from adp_ros.control.poses import ArmInfo, ArmState, Array
+from adp_ros.control.tracking import TICK_S
+from adp_ros.sim.world import World
+
+MODEL = description.BASE_MODEL
+INFO = ArmInfo(MODEL, f"{MODEL}_link_base", description.joint_names(MODEL), description.urdf(MODEL))
 
 
 class SimArm:
-    base_frame = f"{scene.ROBOT}_link_base"
-    joint_names = scene.ARM_JOINTS + scene.FINGER_JOINTS
-    start_pose = START_POSE
+    info = INFO
 
     def __init__(self, world: World) -> None:
-        self._world = world
+        self._world, self._engaged = world, False
 
     def read(self) -> ArmState:
         return self._world.arm_state()
 
+    def engage(self) -> None:
+        self._engaged = True
+
     def send(self, twist: Array, gripper_open: bool | None) -> None:
+        if not self._engaged:
+            twist, gripper_open = np.zeros(6), None
         self._world.step(twist, gripper_open, TICK_S)
 
     def halt(self) -> None:
-        self.send(np.zeros(6), None)
+        self._engaged = False
+
+    def close(self) -> None:
+        self.halt()

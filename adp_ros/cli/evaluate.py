@@ -22,8 +22,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise AdpError("--gate random and --pruned-share go together. Give both or neither.")
     options.gate = None if is_random else options.gate
     settings = read_settings(options)
-    for name in ("camera", "camera_topic", "duration"):
-        if settings[name]:
+    live_only = {"arm": "sim", "dry_run": "false", "camera": None, "camera_topic": None, "duration": None}
+    for name, default in live_only.items():
+        if settings[name] != default:
             raise AdpError(f"{name} has no effect in lock step. Leave it out, or use `adp run`.")
 
     from rich.console import Console

@@ -8,7 +8,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from adp_ros.cli import bench, call, evaluate, flops, predict, run, train
+from adp_ros.cli import bench, bringup, call, doctor, evaluate, flops, predict, run, train
 from adp_ros.errors import AdpError, unknown
 from adp_ros.nodes.graph import find_python
 
@@ -17,6 +17,8 @@ COMMANDS = {
     "stop": call,
     "start": call,
     "home": call,
+    "doctor": doctor,
+    "bringup": bringup,
     "predict": predict,
     "eval": evaluate,
     "bench": bench,

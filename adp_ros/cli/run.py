@@ -10,7 +10,7 @@ from typing import Any
 from adp_ros.cli.options import add_settings, read_settings
 from adp_ros.nodes.client import connected
 from adp_ros.nodes.supervisor import supervise
-from adp_ros.settings import PARAMETERS, describe_parameter
+from adp_ros.settings import PARAMETERS, check_ready_to_run, describe_parameter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = read_settings(options)
+    check_ready_to_run(settings)
     with connected(settings):
         from rclpy.executors import SingleThreadedExecutor
         from rich.console import Console
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         from adp_ros.nodes.monitor import Monitor
 
         video = Video(options.video.expanduser()) if options.video else None
-        monitor, executor = Monitor(settings["namespace"], video), SingleThreadedExecutor()
+        monitor, executor = Monitor(settings["namespace"], settings["arm"], video), SingleThreadedExecutor()
         executor.add_node(monitor)
         console = Console(stderr=True, soft_wrap=True)
         read_end, write_end = os.pipe()
@@ -69,8 +70,9 @@ def describe(result: dict[str, Any]) -> str:
     if result["calls"] > 1:
         task_time = f", in {result['task_time_s']:.1f} s" if result["successes"] else ""
         medians = ", ".join(f"{name.replace('_', ' ')} {ms:.1f}" for name, ms in result["median_ms"].items())
+        outcome = f"Outcome:   {result['successes']} of {result['episodes']} simulated episodes succeeded{task_time}"
         lines += [
-            f"Outcome:   {result['successes']} of {result['episodes']} simulated episodes succeeded{task_time}",
+            *([outcome] if result["episodes"] else []),
             f"Chunks:    {result['calls']} at {result['rate_hz']:.1f} Hz",
             f"Pruned:    {result['pruned_share']:.0%} of calls; the gate switched {result['gate_switches']} times",
             f"Median ms: {medians}",

@@ -8,24 +8,33 @@ from adp_ros.control.action_space import FILE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.controller import Controller
 from adp_ros.control.gate import CHOICES, Gate
+from adp_ros.control.kinematics import Chain
 from adp_ros.control.limits import Limits
 from adp_ros.control.planner import Planner, Predict
-from adp_ros.control.poses import Array
+from adp_ros.control.poses import ArmInfo
+from adp_ros.control.tracking import Booster
+from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
-from adp_ros.settings import Settings
+from adp_ros.settings import CAMERAS, FINGER_CLEARANCE_M, Settings
 
 
-def make_controller(settings: Settings, start_pose: Array) -> Controller:
+def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
+    low_m, high_m = np.array(settings["workspace"][::2]), np.array(settings["workspace"][1::2])
+    low_m[2] = max(low_m[2], settings["table_z_m"] + FINGER_CLEARANCE_M)
     limits = Limits(
-        settings["max_speed_m_s"],
-        settings["max_turn_rad_s"],
+        min(settings["max_speed_m_s"], arm.top_speeds[0]),
+        min(settings["max_turn_rad_s"], arm.top_speeds[1]),
         settings["max_acceleration_m_s2"],
         settings["max_turn_acceleration_rad_s2"],
-        low_m=np.array(settings["workspace"][::2]),
-        high_m=np.array(settings["workspace"][1::2]),
+        low_m,
+        high_m,
+        Chain(arm.urdf) if arm.urdf else None,
     )
     open_loop_age_s = settings["open_loop_age_s"] if settings["replan_steps"] == CHUNK_STEPS else None
-    return Controller(limits, start_pose, settings["blend"], settings["heartbeat_timeout_s"], open_loop_age_s)
+    dry_run = settings["dry_run"] == "true"
+    booster = Booster() if arm.falls_short and not dry_run else None
+    watchdog = Watchdog(settings["heartbeat_timeout_s"])
+    return Controller(limits, watchdog, settings["blend"], open_loop_age_s, booster, dry_run)
 
 
 def make_gate(settings: Settings) -> Gate:
@@ -35,17 +44,35 @@ def make_gate(settings: Settings) -> Gate:
     return Gate.preset(settings["gate"], **changes)
 
 
-def make_planner(settings: Settings, predict: Predict, space: ActionSpace | None, gate: Gate) -> tuple[Planner, str]:
-    """A warmed planner, and the first instruction."""
+def check_space(settings: Settings, space: ActionSpace | None, own_space: ActionSpace | None) -> ActionSpace:
+    """`space` is the one in use, and `own_space` what the checkpoint would have without the user's choice."""
     if space is None:
         raise AdpError(
             f"The checkpoint has no {FILE}, so its units and frames are unknown. "
             "Set action_space to a YAML file that states them, or to `jaco2` if it was trained in our convention."
         )
-    if space.made_for == "libero" or space.proprio == "libero":
+    if any(stated and "libero" in (stated.made_for, stated.proprio) for stated in (space, own_space)):
         raise AdpError("This checkpoint was made for LIBERO's arm and frames. Use it with `adp predict`, not a Jaco2.")
-    if "wrist" in space.views and (settings["camera"] or settings["camera_topic"]):
-        raise AdpError("The action space has a wrist view, which only the simulator has. Use a one-view checkpoint.")
+    has = {view: any(map(settings.get, names)) for view, names in CAMERAS.items()}
+    if has["scene"] and has["wrist"] != ("wrist" in space.views):
+        cure = "Leave out the wrist camera" if has["wrist"] else "Set wrist_camera or wrist_camera_topic"
+        raise AdpError(f"The action space has the views: {', '.join(space.views)}. {cure}.")
+    if settings["arm"] != "sim" and settings["dry_run"] != "true":
+        if any(stated and stated.made_for != "real" for stated in (space, own_space)):
+            raise AdpError(
+                "This checkpoint was made for a simulator, and never moves a real arm. "
+                "Use one that was fine-tuned on yours, or watch this one with dry_run:=true."
+            )
+        if own_space and own_space.rate_hz != space.rate_hz:
+            raise AdpError(
+                f"The checkpoint was trained at {own_space.rate_hz:g} Hz, but action_space says {space.rate_hz:g}. "
+                "A real arm runs only at the checkpoint's own rate."
+            )
+    return space
+
+
+def make_planner(settings: Settings, predict: Predict, space: ActionSpace, gate: Gate) -> tuple[Planner, str]:
+    """A warmed planner, and the first instruction."""
     instruction = settings["instruction"] or space.instruction
     planner = Planner(predict, space, gate, settings["keep"] or space.keep, settings["replan_steps"], time.perf_counter)
     planner.warm_up(instruction)

@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 
 from adp_ros.control.chunks import CHUNK_STEPS
-from adp_ros.control.controller import REANCHOR_S
 from adp_ros.control.poses import Array
+from adp_ros.control.tracking import REANCHOR_S
 
 SAMPLES = 1000  # at 100 Hz, enough for one window at the slowest action rate
 MAX_GAP_S = 0.1
@@ -19,6 +19,8 @@ class Series:
         self._samples: deque[tuple[float, Array]] = deque(maxlen=SAMPLES)
 
     def add(self, stamp_s: float, values: Array) -> None:
+        if self._samples and stamp_s < self._samples[-1][0]:  # the clock was set back
+            self._samples.clear()
         self._samples.append((stamp_s, values))
 
     def at(self, stamps_s: Array) -> Array | None:

@@ -1,13 +1,15 @@
-"""Speed, acceleration and workspace limits on the tool's twist."""
+"""Limits on the tool's twist: speed, acceleration, workspace, and what the joints allow."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from adp_ros.control.poses import Array, cap
+from adp_ros.control.kinematics import Chain
+from adp_ros.control.poses import TOP_SPEEDS, ArmState, Array, cap, lengths
 
 REACTION_S = 0.1  # allowance for the arm's delay, in the braking distance
 BRAKING_SHARE = 0.5  # of the acceleration limit: a corner brakes three axes at once
+WRONG_UNITS = 3.0  # times the top speed of the arm, not the user's limit, which may be a crawl
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,21 @@ class Limits:
     turn_acceleration_rad_s2: float
     low_m: Array  # the workspace's corners, in the base frame
     high_m: Array
+    chain: Chain | None
 
-    def apply(self, wanted: Array, previous: Array, position_m: Array, dt_s: float) -> Array:
+    def plausible(self, actions: Array) -> bool:
+        too_fast = np.abs(actions).max() > 1e6 or (lengths(actions[:, :6]) > WRONG_UNITS * np.array(TOP_SPEEDS)).any()
+        return not too_fast and bool((np.abs(actions[:, 6] - 0.5) <= WRONG_UNITS / 2).all())
+
+    def apply(self, wanted: Array, previous: Array, arm: ArmState, dt_s: float) -> Array:
         """The twist nearest to `wanted` that may follow `previous` after `dt_s`."""
-        slowest_m_s = -self._braking_speed_m_s(position_m - self.low_m)
-        fastest_m_s = self._braking_speed_m_s(self.high_m - position_m)
-        target = cap(wanted, self.speed_m_s, self.turn_rad_s)
+        slowest_m_s = -self._braking_speed_m_s(arm.pose[:3] - self.low_m)
+        fastest_m_s = self._braking_speed_m_s(self.high_m - arm.pose[:3])
+        # One factor for both halves slows the tool without bending its path.
+        target = wanted / max(1.0, *lengths(wanted) / (self.speed_m_s, self.turn_rad_s))
         target[:3] = target[:3].clip(slowest_m_s, fastest_m_s)
+        if self.chain:
+            target *= self.chain.safe_share(target, arm.joints_rad)
         # Braking for a wall comes first, and the ramp gets what is left of the acceleration.
         braked = np.concatenate([previous[:3].clip(slowest_m_s, fastest_m_s), previous[3:]])
         spare_m_s = max(self.acceleration_m_s2 * dt_s - float(np.linalg.norm(braked - previous)), 0)

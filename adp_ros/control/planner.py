@@ -58,16 +58,23 @@ class Planner:
         self._windows = Schedule(CHUNK_STEPS * self._step_s)
         self._fresh, self._gripper_changes = True, False
 
-    def warm_up(self, instruction: str) -> None:
-        """Run every token count that `plan` can ask for, so that no call under way pays for the first."""
+    def warm_up(self, instruction: str) -> float:
+        """Run every token count that `plan` can ask for, so that no call under way pays for the first.
+
+        Returns the seconds that the slowest took.
+        """
+        times_s = []
         rng = np.random.default_rng(0)
         images = [rng.integers(256, size=(480, 640, 3), dtype=np.uint8) for _ in self.space.views]
         for keep in {1.0, 1.0 if self._gate.config.rule == "never" else self.keep}:
+            started_s = self._stopwatch_s()
             self._call(images, instruction, np.zeros(8), keep)
+            times_s.append(self._stopwatch_s() - started_s)
+        return max(times_s)
 
     def due(self, stamp_s: float) -> bool:
         if self._open_loop:
-            return stamp_s >= self._frames.next_s
+            return self._frames.due(stamp_s, early_share=0)
         return self._frames.due(stamp_s)
 
     def plan(self, stamp_s: float, images: Sequence[Array], instruction: str) -> Plan | None:

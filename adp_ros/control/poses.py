@@ -11,6 +11,20 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 Array: TypeAlias = NDArray[Any]
+TOP_SPEEDS = (0.2, 1.07)  # a Jaco2's, in m/s and rad/s. We drive no arm faster.
+
+
+@dataclass(frozen=True)
+class ArmInfo:
+    """What an arm is."""
+
+    model: str
+    base_frame: str
+    joint_names: list[str]  # the arm's joints, then two fingers
+    urdf: str = ""  # where we know its geometry
+    top_speeds: tuple[float, float] = TOP_SPEEDS
+    falls_short: bool = False  # ignores slow commands, and delivers less than the rest
+    needs: str = ""  # what must happen before it can move
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,12 @@ def difference(target: Array, pose: Array) -> Array:
     """The twist that takes `pose` to `target` in one second, the short way round."""
     rotation = Rotation.from_rotvec(target[3:]) * Rotation.from_rotvec(pose[3:]).inv()
     return np.concatenate([target[:3] - pose[:3], rotation.as_rotvec()])
+
+
+def lengths(twists: Array) -> Array:
+    """Of the linear and the angular half."""
+    halves = twists.reshape(*twists.shape[:-1], 2, 3)
+    return np.sqrt((halves * halves).sum(axis=-1))
 
 
 def shorten(vector: Array, limit: float) -> Array:

@@ -8,11 +8,13 @@ EARLY_SHARE = 0.12  # of a period: jitter must not make the right frame miss its
 class Schedule:
     def __init__(self, period_s: float) -> None:
         self.period_s, self.next_s = period_s, -math.inf
+        self._taken_s = -math.inf
 
-    def due(self, stamp_s: float) -> bool:
-        return stamp_s >= self.next_s - EARLY_SHARE * self.period_s
+    def due(self, stamp_s: float, early_share: float = EARLY_SHARE) -> bool:
+        clock_went_back = stamp_s < self._taken_s - self.period_s
+        return clock_went_back or stamp_s >= self.next_s - early_share * self.period_s
 
     def take(self, stamp_s: float) -> None:
         """Stay on the grid, so that any faster stream gives the same mean rate, but never catch up on a gap."""
-        on_grid = stamp_s < self.next_s + self.period_s
+        on_grid, self._taken_s = self._taken_s <= stamp_s < self.next_s + self.period_s, stamp_s
         self.next_s = (self.next_s if on_grid else stamp_s) + self.period_s

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from adp_ros.control.assembly import make_controller, make_planner
-from adp_ros.control.controller import TICK_S, WATCHED_NODES, State
+from adp_ros.arms.sim import INFO
+from adp_ros.control.assembly import check_space, make_controller, make_planner
 from adp_ros.control.gate import Gate
 from adp_ros.control.planner import Plan, Planner
 from adp_ros.control.schedule import Schedule
+from adp_ros.control.stops import State
+from adp_ros.control.tracking import TICK_S
+from adp_ros.control.watchdog import WATCHED_NODES
 from adp_ros.policy import Policy
 from adp_ros.settings import Settings
 from adp_ros.sim import task
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.scene import FRAME_S
-from adp_ros.sim.world import START_POSE, World
+from adp_ros.sim.world import World
 
 LATENCY_S = 0.02  # from frame to chunk; about what the live graph takes with the bundled policy
 
@@ -31,10 +34,10 @@ class Episode:
 
 
 def run_episodes(policy: Policy, settings: Settings, gate: Gate, count: int) -> Iterator[Episode]:
-    world = World()
+    world, space = World(), check_space(settings, policy.action_space, policy.own_action_space)
     with closing(SimCamera()) as camera:
         for seed in range(settings["seed"], settings["seed"] + count):
-            planner, instruction = make_planner(settings, policy.predict, policy.action_space, gate)
+            planner, instruction = make_planner(settings, policy.predict, space, gate)
             world.reset_arm()
             task.arrange(world, seed)
             yield Episode(seed, *_run(world, camera, planner, instruction, settings))
@@ -43,18 +46,18 @@ def run_episodes(policy: Policy, settings: Settings, gate: Gate, count: int) -> 
 def _run(
     world: World, camera: SimCamera, planner: Planner, instruction: str, settings: Settings
 ) -> tuple[str, float, list[Plan]]:
-    controller, frames = make_controller(settings, START_POSE), Schedule(FRAME_S)
+    controller, frames = make_controller(settings, INFO), Schedule(FRAME_S)
     latency_s = LATENCY_S + settings["extra_latency_s"]
     plans: list[Plan] = []
     on_its_way = None
     for now_s in np.arange(0, task.TIME_LIMIT_S, TICK_S).tolist():
         for node in WATCHED_NODES:
-            controller.heartbeat(node)
+            controller.watchdog.heartbeat(node)
         if on_its_way and now_s > on_its_way.stamp_s + latency_s - TICK_S / 2:
             controller.receive(on_its_way, now_s)
             on_its_way = None
         state = world.arm_state()
-        command = controller.tick(now_s, state.pose)
+        command = controller.tick(now_s, state)
         if controller.state is State.STOPPED:
             return controller.stop_reason, now_s, plans
         planner.history.commanded.add(now_s, command.pose)

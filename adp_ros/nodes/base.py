@@ -8,6 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
+from rclpy.timer import Timer
 from std_msgs.msg import Header
 
 from adp_ros.nodes import messages, topics
@@ -39,13 +40,14 @@ class GraphNode(Node):
     def health_report(self) -> DiagnosticArray:
         return messages.to_report(messages.header(time.time()), self.get_fully_qualified_name(), *self.health())
 
-    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
         """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""
-        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def beat_while(self, is_ready: Callable[[], bool], role: str) -> None:
+    def beat(self, word: Callable[[], str | None]) -> None:
+        """`word` gives the node's name, perhaps with `/` and a fault, or None until the node is ready."""
         publisher = self.create_publisher(Header, topics.HEARTBEAT, 4)
-        self.every(HEARTBEAT_S, lambda: publisher.publish(messages.header(time.time(), role)) if is_ready() else None)
+        self.every(HEARTBEAT_S, lambda: publisher.publish(messages.header(time.time(), w)) if (w := word()) else None)
 
     def in_background(self, work: Callable[[], None]) -> None:
         """Run `work` on a thread whose failure ends the node, and with it the graph."""

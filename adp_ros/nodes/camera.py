@@ -2,89 +2,150 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import partial
 
 import cv2
 import numpy as np
 from rclpy.qos import QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import Image, JointState
-from std_msgs.msg import Header
+from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from adp_ros.control.poses import Array
+from adp_ros.control.views import Stamper
 from adp_ros.errors import AdpError
-from adp_ros.nodes import messages, topics
+from adp_ros.nodes import capture, images, messages, topics
 from adp_ros.nodes.base import GraphNode
+from adp_ros.settings import CAMERAS
 
-SIZE = (640, 480)
 FIRST_FRAME_S = 15.0
+REOPEN_S = 1.0
+MIN_GAP_S = 0.01  # a faster topic is thinned, or it would starve the other nodes
+DECODERS = {
+    "sensor_msgs/msg/Image": (Image, images.from_image),
+    "sensor_msgs/msg/CompressedImage": (CompressedImage, images.from_compressed),
+}
+
+
+@dataclass
+class Feed:
+    """What is known of one view's camera. Times are monotonic."""
+
+    source: str
+    can_freeze: bool = True
+    frames: int = 0
+    last_s: float = field(default_factory=time.monotonic)
+    changed_s: float = 0.0
+    sample: bytes = b""
+    unplugged: bool = False
+
+    def fault(self, timeout_s: float) -> str:
+        if self.unplugged:
+            return "camera_unplugged"
+        if time.monotonic() - self.last_s > timeout_s:
+            return "camera_silent"
+        return "camera_frozen" if self.can_freeze and self.last_s - self.changed_s > timeout_s else ""
 
 
 class Camera(GraphNode):
     def __init__(self) -> None:
         super().__init__("camera")
-        self._views = {view: self.create_publisher(Image, topics.image(view), 2) for view in ("scene", "wrist")}
-        self._frames, self._last_frame_s = 0, time.monotonic()
-        self._source = self.settings["camera"] or self.settings["camera_topic"] or "the simulator"
-        if self.settings["camera"]:
-            self.in_background(self._capture)
-        elif self.settings["camera_topic"]:
-            self._subscribe()
-        else:
+        self._views = {view: self.create_publisher(Image, topics.image(view), 2) for view in CAMERAS}
+        self._feeds: dict[str, Feed] = {}
+        self._logged: dict[str, str] = {}
+        for view, (source, topic) in ((view, map(self.settings.get, names)) for view, names in CAMERAS.items()):
+            if source:
+                self._feeds[view] = Feed(capture.public_name(source))
+                self.in_background(partial(self._capture, view, source))
+            elif topic:
+                self._feeds[view] = Feed(topic)
+                self._subscribe_when_seen(view, self.resolve_topic_name(topic))
+        if not self._feeds:
             from adp_ros.sim.camera import SimCamera  # a real camera needs no OpenGL
 
-            self._sim = SimCamera()
+            self._sim, self._feeds["scene"] = SimCamera(), Feed("the simulator", can_freeze=False)
             self.create_subscription(JointState, topics.SIM_STATE, self._render, 1)
-        self.beat_while(lambda: self._frames > 0, "camera")
-        self.every(1.0, self._check_first_frame)
+        self.beat(self._heartbeat)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
-        flowing = self._frames > 0 and time.monotonic() - self._last_frame_s < 1
-        return "streaming" if flowing else "no frames", {"frames": self._frames}, flowing
+        faults = {view: fault for view, fault in self._faults().items() if fault != "camera_frozen"}
+        text = ", ".join(f"{view}: {fault}" for view, fault in faults.items()) or "streaming"
+        return text, {f"{view}_frames": feed.frames for view, feed in self._feeds.items()}, not faults
 
-    def _check_first_frame(self) -> None:
-        if not self._frames and time.monotonic() - self._last_frame_s > FIRST_FRAME_S:
-            raise AdpError(
-                f"No frame came from {self._source} in {FIRST_FRAME_S:.0f} s. Check its name and that it runs."
-            )
+    def _faults(self) -> dict[str, str]:
+        faults = {view: feed.fault(self.settings["camera_timeout_s"]) for view, feed in self._feeds.items()}
+        return {view: fault for view, fault in faults.items() if fault}
 
-    def _publish(self, view: str, stamp: Header, frame: Array) -> None:
-        if frame.shape[1::-1] != SIZE:
-            frame = cv2.resize(frame, SIZE, interpolation=cv2.INTER_AREA)
-        self._views[view].publish(messages.to_image(Header(stamp=stamp.stamp, frame_id=view), frame))
-        self._frames, self._last_frame_s = self._frames + 1, time.monotonic()
+    def _heartbeat(self) -> str | None:
+        for feed in self._feeds.values():
+            if not feed.frames:
+                if time.monotonic() - feed.last_s > FIRST_FRAME_S:
+                    raise AdpError(
+                        f"No frame came from {feed.source} in {FIRST_FRAME_S:.0f} s. Check its name, and that it "
+                        "runs at 10 Hz or more."
+                    )
+                return None
+        faults = self._faults()
+        for view, fault in faults.items() - self._logged.items():
+            state = fault.removeprefix("camera_")
+            self.get_logger().warning(f"The {view} camera, {self._feeds[view].source}, is {state}.")
+        self._logged = faults
+        return f"camera/{max(faults.values())}" if faults else "camera"  # by name, frozen is the least of them
+
+    def _publish(self, view: str, stamp_s: float, frame: Array) -> None:
+        if frame.shape[1::-1] != capture.SIZE:
+            frame = cv2.resize(frame, capture.SIZE, interpolation=cv2.INTER_AREA)
+        self._views[view].publish(images.to_image(messages.header(stamp_s, view), frame))
+        if feed := self._feeds.get(view):
+            sample, now_s = frame[::4].tobytes(), time.monotonic()
+            if sample != feed.sample:
+                feed.sample, feed.changed_s = sample, now_s
+            feed.frames, feed.last_s, feed.unplugged = feed.frames + 1, now_s, False
 
     def _render(self, state: JointState) -> None:
         for view, publisher in self._views.items():
             if view == "scene" or publisher.get_subscription_count():
-                self._publish(view, state.header, self._sim.render(np.asarray(state.position), view))
+                frame = self._sim.render(np.asarray(state.position), view)
+                self._publish(view, messages.seconds(state.header.stamp), frame)
 
-    def _subscribe(self) -> None:
-        def relay(image: Image) -> None:
-            # Stamped here, because another machine's or driver's clock must never time the arm.
-            self._publish("scene", messages.header(time.time()), messages.from_image(image))
-
-        if self.resolve_topic_name(self._source) == self._views["scene"].topic_name:
-            raise AdpError(f"camera_topic is this node's own output, {self._source}. Name your camera's topic.")
-        # Best effort is the one reliability that matches every publisher.
-        self.create_subscription(
-            Image, self._source, relay, QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-        )
-
-    def _capture(self) -> None:
-        """Read without pause, so that no old frame waits in a buffer. A file loops at its own rate."""
-        path = Path(self._source).expanduser()
-        is_file = path.is_file()
-        source = int(self._source) if self._source.isdecimal() else str(path) if is_file else self._source
-        capture, next_s = cv2.VideoCapture(source), time.monotonic()
+    def _capture(self, view: str, source: str) -> None:
+        feed = self._feeds[view]
         while True:
-            ok, frame = capture.read()
-            if not ok and is_file and capture.open(source):
-                ok, frame = capture.read()
-            if not ok:
+            for frame in capture.frames(source):
+                self._publish(view, time.time(), frame)
+            if not feed.frames:
                 raise AdpError(
-                    f"Cannot read frames from '{self._source}'. Check the name, the cable and its permissions."
+                    f"Cannot read frames from '{feed.source}'. Check the name, the cable and its permissions."
                 )
-            self._publish("scene", messages.header(time.time()), cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
-            if is_file:
-                next_s = max(next_s + 1 / max(capture.get(cv2.CAP_PROP_FPS), 1), time.monotonic())
-                time.sleep(max(next_s - time.monotonic(), 0))
+            feed.unplugged = True
+            time.sleep(REOPEN_S)
+
+    def _subscribe_when_seen(self, view: str, topic: str) -> None:
+        """The publisher tells the type, and whether it can be reliable, without which large frames are often lost."""
+        if topic in [publisher.topic_name for publisher in self._views.values()]:
+            raise AdpError(f"{topic} is this node's own output. Name your camera's topic.")
+        stamper = Stamper()
+
+        def look() -> None:
+            if not (sources := self.get_publishers_info_by_topic(topic)):
+                return
+            if sources[0].topic_type not in DECODERS:
+                raise AdpError(f"{topic} carries {sources[0].topic_type}. Name an Image or CompressedImage topic.")
+            kind, decode = DECODERS[sources[0].topic_type]
+
+            def relay(message: Image | CompressedImage) -> None:
+                if time.monotonic() - self._feeds[view].last_s < MIN_GAP_S:
+                    return
+                stamp_s = stamper.stamp_s(messages.seconds(message.header.stamp), time.time())
+                try:
+                    self._publish(view, stamp_s, decode(message))
+                except (AdpError, cv2.error) as error:
+                    if not self._feeds[view].frames:
+                        raise AdpError(f"Cannot use the camera on {topic}. {error}") from error
+                    self.get_logger().warning(f"Dropped a frame of {topic}. {error}", throttle_duration_sec=5)
+
+            reliable = all(source.qos_profile.reliability == ReliabilityPolicy.RELIABLE for source in sources)
+            reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+            self.create_subscription(kind, topic, relay, QoSProfile(depth=1, reliability=reliability))
+            timer.cancel()
+
+        timer = self.every(0.1, look)

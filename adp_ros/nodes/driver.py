@@ -1,5 +1,6 @@
 """The driver node: the only one that touches the arm."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,77 +14,103 @@ from std_msgs.msg import Header
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.arms.base import Arm
-from adp_ros.arms.sim import SimArm
+from adp_ros.arms.base import Arm, ArmFault
+from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.assembly import make_controller
-from adp_ros.control.controller import STOPS, TICK_S, State
+from adp_ros.control.controller import Command
 from adp_ros.control.poses import Array
-from adp_ros.control.schedule import Schedule
+from adp_ros.control.stops import STOPS, State
+from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError
-from adp_ros.nodes import messages, topics
+from adp_ros.nodes import graph, messages, topics
 from adp_ros.nodes.base import GraphNode
-from adp_ros.sim.episodes import Episodes
-from adp_ros.sim.scene import FRAME_S
-from adp_ros.sim.world import World
+from adp_ros.settings import check_ready_to_run
 
 STATUS_S = 0.5  # and at every change
+MAX_CLOCK_STEP_S = 0.05
 
 
 class Driver(GraphNode):
     def __init__(self) -> None:
         super().__init__("driver")
-        self._world = World()
-        self._arm: Arm = SimArm(self._world)
-        self._controller = controller = make_controller(self.settings, self._arm.start_pose)
-        self._episodes = Episodes(self._world, controller, self.settings["seed"], self.settings["duration"])
-        self._frames = Schedule(FRAME_S)
-        self._reported_state, self._reported_episodes = controller.state, 0
+        settings, self._sim = self.settings, None
+        check_ready_to_run(settings)
+        if settings["arm"] == "sim":
+            from adp_ros.nodes.simulation import Simulation  # a real arm needs no MuJoCo
+
+            self._sim = Simulation(self)
+        self._arm: Arm = self._sim.arm if self._sim else RemoteArm(settings)
+        self._dry_run = settings["dry_run"] == "true"
+        self._controller = controller = make_controller(settings, self._arm.info)
+        self._frame = self._arm.info.base_frame
+        self._start_pose = self._sim.start_pose if self._sim else settings["start_pose"]
+        self._end_s, self._clock_offset_s, self._detail = math.inf, _clock_offset_s(), ""
+        self._reported = (controller.state, 0)
 
         self._twists = self.create_publisher(TwistStamped, topics.COMMANDED_TWIST, 20)
         self._commanded = self.create_publisher(PoseStamped, topics.COMMANDED_POSE, 20)
         self._measured = self.create_publisher(PoseStamped, topics.MEASURED_POSE, 20)
         self._joints = self.create_publisher(JointState, topics.JOINT_STATES, 20)
-        self._sim_states = self.create_publisher(JointState, topics.SIM_STATE, 1)
         self._status = self.create_publisher(DiagnosticArray, topics.STATUS, 10)
         self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
-        self.create_subscription(Header, topics.HEARTBEAT, lambda m: controller.heartbeat(m.frame_id), 8)
+        self.create_subscription(Header, topics.HEARTBEAT, self._on_heartbeat, 8)
         self.create_subscription(Header, topics.HOLD, lambda _: controller.hold(time.time()), 4)
-        self.create_service(Trigger, "stop", partial(self._serve, lambda _: controller.stop("requested")))
-        self.create_service(Trigger, "start", partial(self._serve, controller.start))
-        self.create_service(Trigger, "home", partial(self._serve, controller.home))
+        self.create_service(Trigger, "stop", partial(self._serve, lambda: controller.stop("requested")))
+        self.create_service(Trigger, "start", partial(self._serve, self._start))
+        self.create_service(Trigger, "home", partial(self._serve, self._home))
         self.every(TICK_S, self._tick)
         self.every(STATUS_S, self._publish_status)
 
+        self.get_logger().info(f"{graph.CONNECTED} {self._arm.info.model}. {self._arm.info.needs}")
+        if self._sim and not self._dry_run:
+            self._arm.engage()
+        elif not self._dry_run:
+            controller.stop("not_started")
+
     def health(self) -> tuple[str, Mapping[str, object], bool]:
-        controller, episodes = self._controller, self._episodes
-        values = {
-            "state": controller.state.value,
-            "stop_reason": controller.stop_reason,
-            "episodes": episodes.finished,
-            "successes": episodes.successes,
-            "success_time_s": f"{episodes.success_time_s:.2f}",
-        }
-        return STOPS.get(controller.stop_reason, controller.state.value), values, not controller.faulted
+        controller = self._controller
+        values = {"state": controller.state.value, "stop_reason": controller.stop_reason}
+        text = f"{STOPS[controller.stop_reason]} {self._detail}" if controller.stop_reason else controller.state.value
+        return text.strip(), values | (self._sim.score() if self._sim else {}), not controller.faulted
 
     def close(self) -> None:
         self._arm.halt()
-        self._publish_twist(messages.header(time.time(), self._arm.base_frame), np.zeros(6))
+        self._publish_twist(time.time(), np.zeros(6))
         if self._controller.faulted and self.done:
             self.failure = AdpError(f"The run ended with the arm stopped ({self._controller.stop_reason}).")
         self._controller.stop("shutdown")
         self._publish_status()
+        self._arm.close()
         for publisher in (self._twists, self._status):
             publisher.wait_for_all_acked(Duration(seconds=0.1))
 
+    def _on_heartbeat(self, message: Header) -> None:
+        node, _, fault = message.frame_id.partition("/")
+        self._controller.watchdog.heartbeat(node, fault)
+
     def _on_chunk(self, message: MultiDOFJointTrajectory) -> None:
-        if chunk := messages.from_chunk(message, self._arm.base_frame):
+        self._check_clock()
+        if chunk := messages.from_chunk(message, self._frame):
             self._controller.receive(chunk, time.time())
         else:
             self._controller.stop("bad_chunk")
 
-    def _serve(self, action: Callable[[float], None], _: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
+    def _start(self) -> None:
+        self._controller.check_start()
+        if not self._dry_run:
+            self._arm.engage()
+        self._controller.start(time.time())
+        self._detail = ""
+
+    def _home(self) -> None:
+        if self._start_pose is None:
+            raise AdpError("No start_pose is set. Teach one with `adp bringup`.")
+        self._controller.home(time.time(), np.array(self._start_pose))
+
+    def _serve(self, action: Callable[[], None], _: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
+        self._report_changes()  # a stop that is still unreported must reach the arm before any start
         try:
-            action(time.time())
+            action()
         except AdpError as error:
             reply.message = str(error)
         else:
@@ -91,40 +118,67 @@ class Driver(GraphNode):
             reply.success, reply.message = True, self._controller.state.value
         return reply
 
+    def _check_clock(self) -> None:
+        offset_s, self._clock_offset_s = self._clock_offset_s, _clock_offset_s()
+        if abs(offset_s - self._clock_offset_s) > MAX_CLOCK_STEP_S:
+            self._controller.stop("clock_stepped")
+
     def _tick(self) -> None:
-        now_s, state = time.time(), self._arm.read()
-        qpos = self._world.data.qpos.tolist()
-        command = self._controller.tick(now_s, state.pose)
+        now_s, controller = time.time(), self._controller
+        self._check_clock()
+        if controller.watchdog.ready and self.settings["duration"]:
+            self._end_s = min(self._end_s, time.monotonic() + self.settings["duration"])
+        self.done = time.monotonic() > self._end_s
+        try:
+            state = self._arm.read()
+        except ArmFault as fault:
+            self._detail = str(fault)
+            controller.stop(fault.reason)
+            self._report_changes()
+            return self._publish_twist(now_s, np.zeros(6))
+        command = controller.tick(now_s, state)
         self._report_changes()
+        if self._sim:
+            self._sim.publish_scene(now_s)
         self._arm.send(command.twist, command.gripper_open)
 
-        stamp = messages.header(now_s, self._arm.base_frame)
-        self._publish_twist(stamp, command.twist)
+        stamp = messages.header(now_s, self._frame)
+        self._publish_twist(now_s, command.twist)
         self._commanded.publish(messages.to_pose(stamp, command.pose))
         self._measured.publish(messages.to_pose(stamp, state.pose))
         angles_rad = [*state.joints_rad.tolist(), *state.fingers_rad.tolist()]
-        self._joints.publish(JointState(header=stamp, name=self._arm.joint_names, position=angles_rad))
-        if self._frames.due(now_s):
-            self._frames.take(now_s)
-            self._sim_states.publish(JointState(header=stamp, position=qpos))
-        self._episodes.tick(now_s)
-        self.done = self._episodes.over
+        self._joints.publish(JointState(header=stamp, name=self._arm.info.joint_names, position=angles_rad))
+        if self._dry_run and controller.state is State.RUNNING:
+            self.get_logger().info(_in_words(command), throttle_duration_sec=0.5)
+        if self._sim and self._sim.tick(controller, now_s):
+            self.done = True
 
-    def _publish_twist(self, stamp: Header, twist: Array) -> None:
-        self._twists.publish(TwistStamped(header=stamp, twist=messages.to_twist(twist)))
+    def _publish_twist(self, stamp_s: float, twist: Array) -> None:
+        self._twists.publish(TwistStamped(header=messages.header(stamp_s, self._frame), twist=messages.to_twist(twist)))
 
     def _publish_status(self) -> None:
         self._status.publish(self.health_report())
 
     def _report_changes(self) -> None:
-        controller, episodes = self._controller, self._episodes
-        if (controller.state, episodes.finished) == (self._reported_state, self._reported_episodes):
+        controller, (reported_state, _) = self._controller, self._reported
+        now = (controller.state, self._sim.episodes.finished if self._sim else 0)
+        if now == self._reported:
             return
-        if controller.state is State.STOPPED and self._reported_state is not State.STOPPED:
+        if controller.state is State.STOPPED and reported_state is not State.STOPPED:
             self._arm.halt()
-            self.get_logger().warning(f"Stopped ({controller.stop_reason}). {STOPS[controller.stop_reason]}")
+            self._publish_twist(time.time(), np.zeros(6))
+            self.get_logger().warning(f"Stopped ({controller.stop_reason}). {self.health()[0]}")
             self.publish_health()
-        if episodes.finished != self._reported_episodes:
-            self.get_logger().info(f"Episode {episodes.finished}: {episodes.outcome}")
-        self._reported_state, self._reported_episodes = controller.state, episodes.finished
+        self._reported = now
         self._publish_status()
+
+
+def _clock_offset_s() -> float:
+    """The wall clock against the monotonic one. Being preempted between the two readings must not look like a step."""
+    return sorted(time.time() - time.monotonic() for _ in range(3))[1]
+
+
+def _in_words(command: Command) -> str:
+    linear, angular = (" ".join(f"{value:+.3f}" for value in part) for part in command.twist.reshape(2, 3))
+    gripper = {None: "unchanged", True: "open", False: "closed"}[command.gripper_open]
+    return f"Dry run. Would send {linear} m/s, {angular} rad/s, gripper {gripper}."

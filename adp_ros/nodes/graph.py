@@ -14,6 +14,7 @@ from adp_ros.files import CONFIG, PACKAGE, SHARE
 from adp_ros.settings import Settings
 
 NODES = ("driver", "camera", "inference")  # in the order in which they are told to stop
+CONNECTED = "Connected to a"  # the driver logs this, then the model
 
 
 def node_arguments(name: str) -> list[str]:

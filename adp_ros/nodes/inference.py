@@ -14,13 +14,15 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.control.assembly import make_gate, make_planner
-from adp_ros.control.controller import State
+from adp_ros.control.assembly import check_space, make_gate, make_planner
 from adp_ros.control.history import History, Series
 from adp_ros.control.planner import Plan, Planner
+from adp_ros.control.stops import State
+from adp_ros.control.views import Matcher
 from adp_ros.errors import AdpError
 from adp_ros.nodes import messages, topics
 from adp_ros.nodes.base import GraphNode
+from adp_ros.nodes.images import from_image
 from adp_ros.settings import check_instruction
 
 if TYPE_CHECKING:
@@ -30,8 +32,7 @@ if TYPE_CHECKING:
 class Inference(GraphNode):
     def __init__(self) -> None:
         super().__init__("inference")
-        self._changed = threading.Condition()  # guards the next three
-        self._arriving: dict[str, Image] = {}
+        self._changed = threading.Condition()  # guards the next two
         self._newest: tuple[list[Image], float] | None = None  # the views of one moment, and when they came
         self._instruction = ""
         self._views: tuple[str, ...] = ()  # empty until the model is warm
@@ -48,7 +49,7 @@ class Inference(GraphNode):
         self.create_subscription(JointState, topics.JOINT_STATES, self._on_joints, 20)
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 4)
         self.create_subscription(String, topics.INSTRUCTION, self._on_instruction, 4)
-        self.beat_while(lambda: bool(self._views), "inference")
+        self.beat(lambda: "inference" if self._views else None)
         self.in_background(self._work)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
@@ -64,11 +65,9 @@ class Inference(GraphNode):
     def _on_status(self, message: DiagnosticArray) -> None:
         self._arm_follows = messages.from_report(message).get("state") in (State.WAITING.value, State.RUNNING.value)
 
-    def _on_image(self, view: str, message: Image) -> None:
-        with self._changed:
-            self._arriving[view] = message
-            images = [self._arriving[view] for view in self._views if view in self._arriving]
-            if images and [image.header.stamp for image in images] == [message.header.stamp] * len(self._views):
+    def _on_image(self, matcher: Matcher[Image], view: str, message: Image) -> None:
+        if images := matcher.add(view, messages.seconds(message.header.stamp), message):
+            with self._changed:
                 self._newest = images, time.monotonic()
                 self._changed.notify()
 
@@ -89,10 +88,12 @@ class Inference(GraphNode):
 
         gate = make_gate(self.settings)
         policy = Policy.from_settings(self.settings, spare_cores=2)
-        planner, instruction = make_planner(self.settings, policy.predict, policy.action_space, gate)
+        space = check_space(self.settings, policy.action_space, policy.own_action_space)
+        planner, instruction = make_planner(self.settings, policy.predict, space, gate)
         planner.history = self._history
-        for view in planner.space.views:
-            self.create_subscription(Image, topics.image(view), partial(self._on_image, view), 1)
+        matcher = Matcher[Image](space.views)
+        for view in space.views:
+            self.create_subscription(Image, topics.image(view), partial(self._on_image, matcher, view), 1)
         gc.freeze()
         with self._changed:
             self._instruction, self._views = self._instruction or instruction, planner.space.views
@@ -118,9 +119,7 @@ class Inference(GraphNode):
         if not self._arm_follows:
             planner.reset()  # the way home, or a stop, says nothing about the task
         stamp = Header(stamp=images[0].header.stamp, frame_id=self._base_frame)
-        plan = planner.plan(
-            messages.seconds(stamp.stamp), [messages.from_image(image) for image in images], instruction
-        )
+        plan = planner.plan(messages.seconds(stamp.stamp), [from_image(image) for image in images], instruction)
         if plan is None:
             return
         if self.settings["extra_latency_s"]:

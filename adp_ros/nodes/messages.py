@@ -1,6 +1,5 @@
 """Between standard ROS messages and our arrays."""
 
-import array
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -10,23 +9,13 @@ from builtin_interfaces.msg import Duration, Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PoseStamped, Transform, Twist
 from scipy.spatial.transform import Rotation
-from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 from trajectory_msgs.msg import MultiDOFJointTrajectory, MultiDOFJointTrajectoryPoint
 
 from adp_ros.control.chunks import CHUNK_STEPS, Chunk
 from adp_ros.control.poses import Array
-from adp_ros.errors import AdpError
 
 CHUNK_JOINTS = ["tool", "gripper"]
-# Bytes per pixel, and which of them are red, green and blue.
-ENCODINGS: dict[str, tuple[int, Any]] = {
-    "rgb8": (3, slice(None)),
-    "bgr8": (3, slice(None, None, -1)),
-    "rgba8": (4, slice(3)),
-    "bgra8": (4, slice(2, None, -1)),
-    "mono8": (1, [0, 0, 0]),
-}
 
 
 def seconds(time: Time | Duration) -> float:
@@ -60,22 +49,6 @@ def to_pose(stamp: Header, pose: Array) -> PoseStamped:
 def from_pose(message: PoseStamped) -> Array:
     turn = message.pose.orientation
     return np.array([*_xyz(message.pose.position), *Rotation.from_quat([*_xyz(turn), turn.w]).as_rotvec()])
-
-
-def to_image(stamp: Header, frame: Array) -> Image:
-    message = Image(header=stamp, height=frame.shape[0], width=frame.shape[1], encoding="rgb8", step=frame.shape[1] * 3)
-    message.data = array.array("B", frame.tobytes())  # rclpy would check `bytes` one by one, for 12 ms
-    return message
-
-
-def from_image(message: Image) -> Array:
-    """RGB, and for rgb8 without a copy."""
-    if message.encoding not in ENCODINGS:
-        raise AdpError(f"The camera sends '{message.encoding}' images. Set it to one of: {', '.join(ENCODINGS)}.")
-    depth, channels = ENCODINGS[message.encoding]
-    rows = np.frombuffer(message.data, np.uint8).reshape(message.height, message.step)
-    frame: Array = rows[:, : message.width * depth].reshape(message.height, message.width, depth)[..., channels]
-    return frame
 
 
 def to_chunk(stamp: Header, chunk: Chunk) -> MultiDOFJointTrajectory:

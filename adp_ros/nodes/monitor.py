@@ -10,15 +10,15 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 
 from adp_ros.measure.video import Video, dim_dropped
-from adp_ros.nodes import messages, topics
+from adp_ros.nodes import images, messages, topics
 
 TIMED_CALLS = 36_000  # the medians cover the last hour at most, which bounds the memory
 
 
 class Monitor(Node):
-    def __init__(self, namespace: str, video: Video | None) -> None:
+    def __init__(self, namespace: str, arm: str, video: Video | None) -> None:
         super().__init__("monitor", namespace=namespace, start_parameter_services=False)
-        self._video = video
+        self._video, self._arm = video, "Simulator" if arm == "sim" else arm
         self._status: dict[str, str] = {}
         self._trace: dict[str, str] = {}
         self._calls = self._task_calls = self._pruned_calls = self._switches = 0
@@ -36,10 +36,9 @@ class Monitor(Node):
         if not self._trace or not self._status:
             return "starting"
         status = self._status
-        return (
-            f"{self._last_s - self._first_s:5.1f} s | {status['stop_reason'] or status['state']:<9} | "
-            f"{status['successes']}/{status['episodes']} done | {self._caption()}"
-        )
+        score = f"{status['successes']}/{status['episodes']} done | " if "episodes" in status else ""
+        state = status["stop_reason"] or status["state"]
+        return f"{self._last_s - self._first_s:5.1f} s | {state:<9} | {score}{self._caption()}"
 
     def summary(self) -> dict[str, Any]:
         successes = int(self._status.get("successes", 0))
@@ -76,9 +75,9 @@ class Monitor(Node):
 
         if self._video and self._images:
             image = min(self._images, key=lambda image: abs(messages.seconds(image.header.stamp) - stamp_s))
-            frame = messages.from_image(image)
+            frame = images.from_image(image)
             if pruned:
                 frame = dim_dropped(
                     frame, list(map(int, trace["kept"].split())), int(trace["grid"]), float(trace["crop"])
                 )
-            self._video.add(stamp_s, frame, f"Simulator | {self._caption()}")
+            self._video.add(stamp_s, frame, f"{self._arm} | {self._caption()}")

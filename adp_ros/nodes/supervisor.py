@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from adp_ros.nodes import graph
 from adp_ros.settings import Settings
@@ -20,14 +20,7 @@ def supervise(settings: Settings, wait_a_moment: Callable[[], None], log: int) -
     processes = {}
     try:
         for name in graph.NODES:
-            ros = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={settings['namespace']}"]
-            processes[name] = subprocess.Popen(
-                [sys.executable, *graph.node_arguments(name), *ros, *graph.parameter_arguments(settings)],
-                env=os.environ | graph.environment(settings, name),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            processes[name] = start(name, settings, log)
         while not signals:
             for name, process in processes.items():
                 code = process.poll()
@@ -37,10 +30,25 @@ def supervise(settings: Settings, wait_a_moment: Callable[[], None], log: int) -
             wait_a_moment()
         return None
     finally:
-        for process in processes.values():
-            process.terminate()
-            try:
-                process.wait(GRACE_S)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        end(processes.values())
+
+
+def start(name: str, settings: Settings, log: int) -> subprocess.Popen[bytes]:
+    ros = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={settings['namespace']}"]
+    return subprocess.Popen(
+        [sys.executable, *graph.node_arguments(name), *ros, *graph.parameter_arguments(settings)],
+        env=os.environ | graph.environment(settings, name),
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+    )
+
+
+def end(processes: Iterable[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+        try:
+            process.wait(GRACE_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

@@ -48,6 +48,7 @@ class Policy:
     ) -> None:
         self.model, self.shape, self.device = engine.model, engine.model.shape, engine.model.device
         self.text, self.action_space = text, space
+        self.own_action_space = space  # what the checkpoint states, whatever the user chose
         self._engine, self._actions, self._proprio = engine, actions, proprio
         self._prompt: tuple[str, Prompt] | None = None
         self._runners: dict[Job, Runner] = {}
@@ -78,7 +79,9 @@ class Policy:
                 f"The action space has proprio, but proprio_projector--*_checkpoint.pt is missing from "
                 f"{opened.folder}. Restore it, or use an action space with `proprio: none`."
             )
-        return cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
+        policy = cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
+        policy.own_action_space = ActionSpace.find(None, opened.folder, key)
+        return policy
 
     @classmethod
     def from_settings(cls, settings: Settings, spare_cores: int = 0) -> "Policy":

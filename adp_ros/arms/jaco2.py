@@ -1,0 +1,208 @@
+"""A Jaco2 over USB, in our units and frames. Only the owner process uses this."""
+
+import itertools
+import time
+from ctypes import c_float, c_int32, c_uint32
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from adp_ros import description
+from adp_ros.arms import jaco2_sdk as sdk
+from adp_ros.arms.base import ArmFault
+from adp_ros.control.kinematics import Chain
+from adp_ros.control.poses import TOP_SPEEDS, ArmInfo, ArmState, Array, difference, lengths
+from adp_ros.control.tracking import TICK_S
+from adp_ros.errors import AdpError
+from adp_ros.settings import Settings
+
+WRISTS = {3: "n", 6: "n", 7: "s"}  # by RobotType: curved or spherical
+OTHER_ROBOTS = {0: "Jaco 1", 1: "Mico", 2: "4-joint Mico", 4: "4-joint Jaco2", 5: "Mico", 8: "7-joint Jaco2"}
+NOT_HOMED = 6  # a RetractType
+NO_ARM = (
+    "Found no Jaco2 on USB (error {}). Check its power and cable, close Development Center and any other driver, "
+    "and run `adp doctor` for the udev rule. If all is well, replug it; VirtualBox cannot pass it through."
+)
+NO_COMM_LAYER = "Kinova's SDK cannot load its comm layer (error {}). Install libusb: sudo apt install libusb-1.0-0"
+FINGERS_CLOSED, FINGER_RAD_PER_UNIT = 6800, np.radians(80 / 6800)
+FINGER_GAIN_PER_S, FINGER_NEAR_UNITS, FINGER_UNITS_S = 6.0, 20, 3000
+MAX_QUEUED = 2  # points
+MAX_MODEL_ERROR = np.array([0.05, 0.2])  # in m and rad; Kinova's own URDF is 3 mm and 0.01 rad from its SDK
+
+
+class Jaco2:
+    period_s = TICK_S
+
+    def __init__(self, settings: Settings) -> None:
+        sdk.check_semaphore()
+        self._library, self._in_control, self._failed = sdk.load(sdk.find(settings["sdk"])), False, False
+        self._open_units, self._excess_points = settings["gripper_open_rad"] / FINGER_RAD_PER_UNIT, 0
+        try:
+            self._open()
+            self.info = self._identify()
+        except AdpError:
+            self.close()
+            raise
+        # One read a tick, since each blocks for milliseconds. The pose gets every other one.
+        rest = [self._read_joints, self._check_control, self._read_joints, self._check_mode]
+        rest += [self._read_joints, self._check_queue]
+        self._reads = itertools.cycle([read for other in rest for read in (self._read_pose, other)])
+
+    def read(self) -> ArmState:
+        next(self._reads)()
+        return ArmState(self._pose, self._joints_rad, self._finger_units[:2] * FINGER_RAD_PER_UNIT)
+
+    def engage(self) -> None:
+        if needs := self._needs():
+            raise AdpError(needs)
+        self._restart_control()
+        self._call("SetCartesianControl")
+        self._call("SetFrameType", 0)
+        self._in_control, self._excess_points = True, 0
+        try:  # the setters report success even with no arm
+            self._check_mode()
+            self._check_control()
+        except ArmFault as fault:
+            raise fault if fault.reason == "arm_lost" else AdpError(str(fault)) from None
+
+    def send(self, twist: Array, gripper_open: bool | None) -> None:
+        if self._excess_points:
+            self._excess_points -= 1
+            return
+        point = sdk.TrajectoryPoint()
+        position = point.Position
+        position.Type, position.HandMode = sdk.CARTESIAN_VELOCITY, sdk.FINGERS_STILL
+        # The arm takes linear velocity in the base frame, but angular velocity in the tool's.
+        position.CartesianPosition[:] = [*twist[:3], *Rotation.from_rotvec(self._pose[3:]).inv().apply(twist[3:])]
+        if gripper_open is not None:  # in a velocity point, the finger fields are velocities whatever the mode
+            error = (self._open_units if gripper_open else FINGERS_CLOSED) - self._finger_units[: self._fingers]
+            speeds = (FINGER_GAIN_PER_S * error).clip(-FINGER_UNITS_S, FINGER_UNITS_S)
+            position.HandMode = sdk.FINGER_VELOCITY
+            position.Fingers[: self._fingers] = list(speeds * (np.abs(error) > FINGER_NEAR_UNITS))
+        self._call("SendBasicTrajectory", point)
+
+    def halt(self) -> None:
+        self._in_control, self._excess_points = False, 0
+        self._library.EraseAllTrajectories()
+        if not self._failed:
+            for _ in range(2):
+                self.send(np.zeros(6), None)
+                time.sleep(TICK_S)
+        self._library.StopControlAPI()
+        self._library.EraseAllTrajectories()
+
+    def initialise(self) -> None:
+        self._library.StopControlAPI()
+        time.sleep(1)
+        self._restart_control()
+        self._call("MoveHome")
+        self._call("InitFingers")
+        self._library.StopControlAPI()
+
+    def close(self) -> None:
+        self._library.CloseAPI()
+
+    def _open(self) -> None:
+        code = self._library.InitAPI()
+        if code != sdk.OK:  # going on could crash
+            raise AdpError((NO_COMM_LAYER if code in (1001, 2002) else NO_ARM).format(code))
+        self._library.RefresDevicesList()
+        devices, result = (sdk.KinovaDevice * sdk.MAX_DEVICES)(), c_int32()
+        count = self._library.GetDevices(devices, result)
+        if result.value != sdk.OK or not 1 <= count <= sdk.MAX_DEVICES:
+            raise AdpError(NO_ARM.format(result.value))
+        if count > 1:
+            raise AdpError(f"The SDK lists {count} arms. Unplug all but one; if there is only one, replug it.")
+        self._call("SetActiveDevice", devices[0])
+
+    def _identify(self) -> ArmInfo:
+        kind = self._get("GetQuickStatus", sdk.QuickStatus).RobotType
+        if kind not in WRISTS:
+            name = OTHER_ROBOTS.get(kind, "robot of an unknown kind")
+            raise AdpError(f"This is a {name} (robot type {kind}). Only the 6-joint Jaco2 is supported.")
+        self._fingers = 3 if self._get("GetGripperStatus", sdk.Gripper).Fingers[2].IsFingerConnected else 2
+        model = f"j2{WRISTS[kind]}6s{self._fingers}00"
+
+        is_set, offset_m = c_uint32(), [c_float() for _ in range(3)]
+        self._call("GetEndEffectorOffset", is_set, *offset_m)
+        if is_set.value and any(abs(part.value) > 1e-4 for part in offset_m):
+            raise AdpError(
+                "The arm has a stored end-effector offset, so its tool frame is not the one that policies and limits "
+                "assume. Clear it in Development Center."
+            )
+        self._read_pose()
+        self._read_joints()
+        urdf = description.urdf(model)
+        error = lengths(difference(Chain(urdf).pose(self._joints_rad), self._pose))
+        if (error > MAX_MODEL_ERROR).any():
+            raise AdpError(
+                f"The arm's pose is {error[0]:.2f} m and {error[1]:.2f} rad from where a {model}'s joints put it. "
+                "Hold it still, and check its robot type and reference frame in Development Center."
+            )
+        stored = self._get("GetClientConfigurations", sdk.ClientConfigurations)
+        caps = zip((stored.MaxTranslationVelocity, stored.MaxOrientationVelocity), TOP_SPEEDS, strict=True)
+        speed_m_s, turn_rad_s = (cap if 0 < cap < top else top for cap, top in caps)
+        names = description.joint_names(model)
+        return ArmInfo(model, f"{model}_link_base", names, urdf, (speed_m_s, turn_rad_s), True, self._needs())
+
+    def _needs(self) -> str:
+        status = self._get("GetQuickStatus", sdk.QuickStatus)
+        if status.RetractType == NOT_HOMED or status.Finger1Status != 1:
+            return (
+                "The arm has not been homed since it was switched on. Hold the joystick's Home, or run `adp bringup`."
+            )
+        return ""
+
+    def _restart_control(self) -> None:
+        """After a cold boot, the arm may ignore a single start."""
+        for name in ("StartControlAPI", "StopControlAPI", "EraseAllTrajectories", "StopControlAPI"):
+            self._call(name)
+        time.sleep(0.05)
+        self._call("StartControlAPI")
+
+    def _read_pose(self) -> None:
+        report = self._get("GetCartesianPosition", sdk.CartesianPosition)
+        values, self._finger_units = self._finite(report.Coordinates), self._finite(report.Fingers[:2])
+        self._finger_units = np.append(self._finger_units, np.nan_to_num(report.Fingers[2]))  # garbage if there is none
+        self._pose = np.concatenate([values[:3], Rotation.from_euler("XYZ", values[3:]).as_rotvec()])  # not ROS's rpy
+
+    def _read_joints(self) -> None:
+        self._joints_rad = np.radians(self._finite(self._get("GetAngularPosition", sdk.AngularPosition).Actuators[:6]))
+
+    def _check_control(self) -> None:
+        status = self._get("GetQuickStatus", sdk.QuickStatus)
+        if self._in_control and status.ControlEnableStatus != 0:  # 0 is on
+            raise ArmFault("arm_fault", "Something else, such as the joystick, has control. Release it, then start.")
+        if self._in_control and status.ControlFrameType != 0:
+            raise ArmFault("arm_fault", "It is in its rotating frame. Choose the fixed one in Development Center.")
+
+    def _check_mode(self) -> None:
+        if self._get("GetControlType", c_int32).value != 0 and self._in_control:
+            raise ArmFault(
+                "arm_fault",
+                "It is in angular mode, as after a singularity. Move it clear with the joystick, then start.",
+            )
+
+    def _check_queue(self) -> None:
+        """Our clock and the arm's drift apart, and every queued point is 10 ms of delay."""
+        queued = self._get("GetGlobalTrajectoryInfo", sdk.TrajectoryFIFO).TrajectoryCount
+        if self._in_control and queued > 5 * MAX_QUEUED:
+            self._call("EraseAllTrajectories")
+        elif self._in_control:
+            self._excess_points = max(queued - MAX_QUEUED, 0)
+
+    def _finite(self, values: Any) -> Array:
+        if not np.isfinite(values := np.array(values[:], float)).all():
+            raise ArmFault("arm_lost", "The arm reported a position that is not a number. Switch it off and on.")
+        return np.array(values)
+
+    def _get(self, name: str, kind: Any) -> Any:
+        self._call(name, report := kind())
+        return report
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        """The first failure ends the link: each leaks a count of the SDK's semaphore, and two block it for good."""
+        if (code := getattr(self._library, name)(*arguments)) != sdk.OK:
+            self._failed = True
+            raise ArmFault("arm_lost", f"{name} failed with error {code}.")

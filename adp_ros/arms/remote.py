@@ -1,0 +1,154 @@
+"""A real arm as the driver sees it. Its SDK lives in an owner process, so no hang or crash there can hold us up."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection, Pipe
+
+from adp_ros.arms import jaco2_sdk, owner
+from adp_ros.arms.base import ArmFault
+from adp_ros.control.poses import ArmInfo, ArmState, Array
+from adp_ros.errors import AdpError
+from adp_ros.settings import Settings
+
+SILENCE_S = 0.15  # from the owner, while the arm may be moving
+EXIT_S = 0.3  # for it to halt the arm and close the SDK
+RETRY_S = 2.0
+HUNG = "The arm's SDK stopped answering."
+
+
+class RemoteArm:
+    info: ArmInfo
+
+    def __init__(self, settings: Settings) -> None:
+        """Connects without taking control."""
+        self._settings, self._environment = settings, dict(os.environ)
+        if settings["arm"] == "jaco2":  # the SDK opens its second library by bare name, so this must be set at start
+            folders = [str(jaco2_sdk.find(settings["sdk"]).parent), os.environ.get("LD_LIBRARY_PATH")]
+            self._environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+        self._state: ArmState | None = None  # None while the link is down
+        self._engaged, self._lost_because = False, ""
+        self._patience_s = 0.0  # for the owner's silence, while nothing of ours moves
+        self._sending = threading.Lock()
+        self._faults: queue.SimpleQueue[ArmFault] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._closing, self._settled = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_connected, daemon=True)
+        self._thread.start()
+        self._settled.wait()
+        if self._state is None:
+            self.close()
+            raise AdpError(self._lost_because)
+
+    def read(self) -> ArmState:
+        state = self._state
+        if not self._faults.empty():
+            raise self._faults.get()
+        if state is None:
+            raise ArmFault("arm_lost", self._lost_because)
+        return state
+
+    def engage(self) -> None:
+        if not self._engaged:
+            self._ask("engage")
+            self._engaged = True
+
+    def initialise(self) -> None:
+        """The firmware's own blocking moves, outside all our limits."""
+        self._patience_s = owner.INITIALISE_LIMIT_S
+        self._ask("initialise")
+
+    def send(self, twist: Array, gripper_open: bool | None) -> None:
+        if self._engaged:
+            self._tell("move", (time.monotonic(), twist, gripper_open))
+
+    def halt(self) -> None:
+        self._engaged = False
+        self._tell("halt")
+
+    def close(self) -> None:
+        self.halt()
+        self._closing.set()
+        self._thread.join(2 * EXIT_S + SILENCE_S)
+
+    def _tell(self, order: str, value: object = None) -> None:
+        if self._state is not None:
+            with self._sending, contextlib.suppress(OSError):  # the listening thread reports the loss
+                self._pipe.send((order, value))
+
+    def _ask(self, order: str) -> None:
+        self._answers = queue.SimpleQueue()
+        self.read()
+        self._tell(order)
+        if refusal := self._answers.get():  # the listening thread's patience bounds this wait
+            raise AdpError(refusal)
+
+    def _keep_connected(self) -> None:
+        while True:
+            self._pipe, theirs = Pipe()
+            with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
+                command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
+                process = subprocess.Popen(
+                    command, env=self._environment, pass_fds=[theirs.fileno()], stdout=2, start_new_session=True
+                )
+            try:
+                self._pipe.send(self._settings)
+                because = self._listen(self._pipe)
+            except (EOFError, OSError):
+                because = _ending(process.wait())
+            was_up, self._state, self._engaged, self._lost_because = self._state is not None, None, False, because
+            self._report("arm_lost" if was_up else "", because)
+            with self._sending:
+                self._pipe.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0 if because == HUNG else EXIT_S)  # a Gen3 stops only once its connection is gone
+            process.kill()
+            process.wait()
+            never_connected = not self._settled.is_set()
+            self._settled.set()
+            if never_connected or self._closing.wait(RETRY_S):
+                return
+
+    def _listen(self, pipe: Connection) -> str:
+        """Until the link ends. Returns why."""
+        heard_s, may_move, self._patience_s = time.monotonic(), False, owner.CONNECT_LIMIT_S
+        while not self._closing.is_set():
+            if not pipe.poll(SILENCE_S / 5):
+                limit_s = SILENCE_S if may_move or self._engaged else self._patience_s
+                if time.monotonic() - heard_s > limit_s and not pipe.poll(0):
+                    return HUNG
+                continue
+            (kind, value), heard_s = pipe.recv(), time.monotonic()
+            if kind in ("connected", "done"):
+                self._patience_s = owner.ENGAGE_LIMIT_S
+            if kind == "state":
+                self._state, may_move = value
+            elif kind == "connected":
+                if self._settled.is_set() and value[0].model != self.info.model:
+                    return f"A {value[0].model} is connected in place of the {self.info.model}. Launch again."
+                self.info, self._state = value
+                self._settled.set()
+            elif kind == "done":
+                self._answers.put(value)
+            elif kind == "fault":
+                self._engaged = False
+                self._report(*value)
+            else:
+                return str(value)
+        return "The link is closed."
+
+    def _report(self, reason: str, message: str) -> None:
+        if reason:
+            self._faults.put(ArmFault(reason, message))
+        self._answers.put(message or reason)
+
+
+def _ending(code: int) -> str:
+    if code == -signal.SIGALRM:
+        return HUNG
+    return f"The arm's SDK crashed ({signal.Signals(-code).name if code < 0 else f'exit code {code}'})."

@@ -1,0 +1,34 @@
+"""Check the SDK, arm, camera, checkpoint, GPU and DDS for a run's settings, without moving anything."""
+
+import argparse
+from typing import Any
+
+from adp_ros.cli.options import add_settings, read_settings
+from adp_ros.errors import AdpError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser)
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    from rich.console import Console
+
+    from adp_ros.nodes import checks
+
+    settings, results = read_settings(options), {}
+    with Console(stderr=True).status("") as status:
+        for name, check in checks.for_settings(settings).items():
+            status.update(f"Checking: {name}")
+            try:
+                results[name] = {"ok": True, "message": check(settings)}
+            except AdpError as error:
+                results[name] = {"ok": False, "message": str(error)}
+    failed = [name for name, result in results.items() if not result["ok"]]
+    return {"checks": results, "error": f"Failed: {', '.join(failed)}." if failed else None}
+
+
+def describe(result: dict[str, Any]) -> str:
+    return "\n".join(
+        f"{'ok' if check['ok'] else 'FAIL':<5}{name:<12}{check['message']}" for name, check in result["checks"].items()
+    )

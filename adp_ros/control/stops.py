@@ -1,0 +1,35 @@
+"""The controller's states, and every reason for which it stops. docs/safety.md lists them too."""
+
+from enum import Enum
+
+
+class State(Enum):
+    WAITING = "waiting"  # for a chunk, which is no fault
+    RUNNING = "running"
+    HOMING = "homing"
+    HOME = "home"  # and staying there until `start`
+    STOPPED = "stopped"  # latched until `start`
+
+
+HARMLESS_STOPS = {
+    "not_started": "The arm moves only after `adp start`, or the start service.",
+    "requested": "The stop service was called.",
+    "shutdown": "The driver is exiting.",
+}
+STOPS = HARMLESS_STOPS | {
+    "camera_lost": "The camera node's heartbeat stopped. Check its log and the machine's load.",
+    "inference_lost": "The inference node's heartbeat stopped. Check its log and the machine's load.",
+    "camera_silent": "A camera stopped sending frames; the camera node's log names it. Check its cable and driver.",
+    "camera_unplugged": "A camera can no longer be read; the camera node's log names it. Plug it back in.",
+    "camera_frozen": "A camera's picture stayed the same while the arm moved. Restart the camera.",
+    "stale_chunk": "The last chunk ran out. Check the camera; for a model slower than 0.35 s, use replan_steps:=8.",
+    "late_chunk": "A chunk came too late to play. For a slow model, use replan_steps:=8 and raise open_loop_age_s.",
+    "bad_chunk": "A chunk was malformed, not finite or stamped in the future. Check what publishes on `chunk`.",
+    "wrong_units": "A chunk was far beyond what the arm can do. Check the action space's units, and stats_key.",
+    "tracking_error": "The arm did not follow its commands. Check for an obstacle, a singularity or a joystick in use.",
+    "home_failed": "The start pose was not reached. Check for obstacles, and that the workspace contains it.",
+    "clock_stepped": "The system clock jumped, so stamps could not be trusted. Let NTP slew it instead.",
+    "driver_stalled": "The driver's commands stopped coming, so the arm was halted. Check the machine's load.",
+    "arm_lost": "The link to the arm failed, and is being retried. Check its cable and power.",
+    "arm_fault": "The arm no longer accepts our commands.",
+}

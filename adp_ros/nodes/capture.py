@@ -1,0 +1,67 @@
+"""Fresh frames from a device, a video file or a stream, through OpenCV."""
+
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+
+from adp_ros.control.poses import Array
+
+SIZE = (640, 480)
+STREAM_TIMEOUTS_MS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2000]
+MIN_WAIT_S, MIN_WAIT_SHARE = 0.0015, 0.2  # of the frame period
+MAX_WAIT_S = 0.25
+
+
+def public_name(source: str) -> str:
+    return re.sub(r"//[^/]*@", "//***@", source)
+
+
+def frames(source: str) -> Iterator[Array]:
+    """RGB, each as soon as it exists. Ends when the source can no longer be read."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        yield from _loop(str(path))
+        return
+    if source.isdecimal() or source.startswith("/dev/"):
+        capture = cv2.VideoCapture(int(source) if source.isdecimal() else str(path.resolve()), cv2.CAP_V4L2)
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, SIZE[0])
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, SIZE[1])
+    else:
+        capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM_TIMEOUTS_MS)
+    try:
+        yield from _live(capture)
+    finally:
+        capture.release()
+
+
+def _live(capture: cv2.VideoCapture) -> Iterator[Array]:
+    """A frame that we did not have to wait for lay in a buffer, and so may one that we slept through. Skip both."""
+    grabs_s = deque([time.monotonic()], maxlen=90)
+    while True:
+        asked_s = time.monotonic()
+        if not capture.grab():
+            return
+        grabs_s.append(time.monotonic())
+        period_s = min((grabs_s[-1] - grabs_s[0]) / (len(grabs_s) - 1), 0.1)
+        if max(MIN_WAIT_S, MIN_WAIT_SHARE * period_s) < grabs_s[-1] - asked_s < MAX_WAIT_S:
+            ok, frame = capture.retrieve()
+            if ok:
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+
+def _loop(path: str) -> Iterator[Array]:
+    """A file plays at its own rate, again and again."""
+    capture, next_s = cv2.VideoCapture(path), time.monotonic()
+    while True:
+        ok, frame = capture.read()
+        if not ok and capture.open(path):
+            ok, frame = capture.read()
+        if not ok:
+            return
+        yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        next_s = max(next_s + 1 / max(capture.get(cv2.CAP_PROP_FPS), 10), time.monotonic())
+        time.sleep(max(next_s - time.monotonic(), 0))

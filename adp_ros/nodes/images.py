@@ -1,0 +1,59 @@
+"""Between ROS images and RGB arrays."""
+
+import array
+
+import cv2
+import numpy as np
+from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import Header
+
+from adp_ros.control.poses import Array
+from adp_ros.errors import AdpError
+
+# Bytes per pixel, and OpenCV's conversion. It names a Bayer pattern by its second row, and ROS by its first.
+ENCODINGS: dict[str, tuple[int, int | None]] = {
+    "rgb8": (3, None),
+    "bgr8": (3, cv2.COLOR_BGR2RGB),
+    "rgba8": (4, cv2.COLOR_RGBA2RGB),
+    "bgra8": (4, cv2.COLOR_BGRA2RGB),
+    "mono8": (1, cv2.COLOR_GRAY2RGB),
+    "mono16": (2, cv2.COLOR_GRAY2RGB),
+    "yuyv": (2, cv2.COLOR_YUV2RGB_YUYV),
+    "yuv422_yuy2": (2, cv2.COLOR_YUV2RGB_YUYV),
+    "uyvy": (2, cv2.COLOR_YUV2RGB_UYVY),
+    "yuv422": (2, cv2.COLOR_YUV2RGB_UYVY),
+    "bayer_rggb8": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr8": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg8": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg8": (1, cv2.COLOR_BayerGB2RGB),
+}
+
+
+def to_image(stamp: Header, frame: Array) -> Image:
+    message = Image(header=stamp, height=frame.shape[0], width=frame.shape[1], encoding="rgb8", step=frame.shape[1] * 3)
+    message.data = array.array("B", frame.tobytes())  # rclpy would check `bytes` one by one, for 12 ms
+    return message
+
+
+def from_image(message: Image) -> Array:
+    """RGB, and for rgb8 without a copy."""
+    encoding, height, width = message.encoding.lower(), message.height, message.width
+    if encoding not in ENCODINGS:
+        raise AdpError(f"It sends '{message.encoding}' images. Set it to one of: {', '.join(ENCODINGS)}.")
+    depth, conversion = ENCODINGS[encoding]
+    step = message.step or width * depth
+    if not (height and width and step >= width * depth and len(message.data) >= height * step):
+        raise AdpError(f"Its {width}x{height} {encoding} image has {len(message.data)} bytes, in rows of {step}.")
+    rows = np.frombuffer(message.data, np.uint8, height * step).reshape(height, step)
+    frame: Array = rows[:, : width * depth].reshape(height, width, depth)
+    if encoding == "mono16":
+        frame = frame[..., 0 if message.is_bigendian else 1]
+    return frame if conversion is None else cv2.cvtColor(frame, conversion)
+
+
+def from_compressed(message: CompressedImage) -> Array:
+    frame = cv2.imdecode(np.frombuffer(message.data, np.uint8), cv2.IMREAD_COLOR_RGB) if len(message.data) else None
+    if frame is None:
+        raise AdpError(f"Its '{message.format}' image cannot be decoded. Use JPEG or PNG.")
+    # image_transport names the order in which it gave OpenCV the channels, and OpenCV assumed BGR.
+    return frame[..., ::-1] if message.format.lower().endswith("compressed rgb8") else frame
