@@ -14,6 +14,7 @@ demo: setup gl
 
 # The pytest plugins of a ROS install are written for an older pytest.
 test: setup gl
+	@command -v cc >/dev/null || $(call apt,gcc libc6-dev)
 	$(VENV_PYTHON) -m ruff check .
 	$(VENV_PYTHON) -m ruff format --check .
 	$(VENV_PYTHON) -m mypy

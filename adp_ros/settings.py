@@ -19,6 +19,7 @@ MAX_INSTRUCTION_CHARACTERS = 500
 CAMERAS = {"scene": ("camera", "camera_topic"), "wrist": ("wrist_camera", "wrist_camera_topic")}
 SIM_WORKSPACE_M = [-0.3, 0.3, -0.68, -0.3, 0.04, 0.4]
 FINGER_CLEARANCE_M = 0.04  # closed fingertips reach 36 mm beyond the tool's origin
+START_MARGIN_M = 0.008  # the tool brakes for a wall, so it cannot reach a pose that lies on one
 
 
 def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
@@ -40,6 +41,7 @@ def resolve(given: Mapping[str, object]) -> Settings:
     if settings["record"]:
         raise AdpError("This release cannot record by itself. Leave out record:=, and use `ros2 bag record`.")
     if settings["instruction"]:
+        settings["instruction"] = settings["instruction"].replace("\xa0", " ")  # pasted, and other tokens to a model
         check_instruction(settings["instruction"])
     _check_hardware(settings)
     if not re.fullmatch(r"/|(/?[A-Za-z_]\w*)(/[A-Za-z_]\w*)*/?", settings["namespace"], re.ASCII):
@@ -59,6 +61,17 @@ def _check_hardware(settings: Settings) -> None:
         settings["workspace"] = settings["workspace"] or SIM_WORKSPACE_M
     if settings["workspace"] and settings["workspace"][5] <= settings["table_z_m"] + FINGER_CLEARANCE_M:
         raise AdpError("The workspace ends below the table. Correct workspace, or table_z_m.")
+    if settings["workspace"] and settings["start_pose"]:
+        sides = zip(*workspace_corners_m(settings), settings["start_pose"][:3], strict=True)
+        if not all(low_m + START_MARGIN_M <= at_m <= high_m - START_MARGIN_M for low_m, high_m, at_m in sides):
+            raise AdpError(
+                "start_pose must lie 1 cm inside the workspace and 5 cm above the table. Correct one of them."
+            )
+
+
+def workspace_corners_m(settings: Settings) -> tuple[list[float], list[float]]:
+    low_m, high_m = settings["workspace"][::2], settings["workspace"][1::2]
+    return [*low_m[:2], max(low_m[2], settings["table_z_m"] + FINGER_CLEARANCE_M)], high_m
 
 
 def check_ready_to_run(settings: Settings) -> None:

@@ -69,6 +69,7 @@ class Shared(ctypes.Structure):
         *((name, c_int32) for name in ["homed", "fingers_ready", "cold", "control_on", "control_type", "frame_type"]),
         *((name, c_int32) for name in ["home_calls", "calls"]),
         *((name, c_uint32) for name in ["pushed", "taken", "erased"]),
+        ("joystick", c_float),
         ("offset_m", c_float),
         *((name, c_float * n) for name, n in {"caps": 2, "pose": 6, "joints_deg": 6, "finger_units": 3}.items()),
         ("pushed_s", c_double * 2000),
@@ -140,7 +141,7 @@ class KortexRig(Rig):
 
     def __init__(self, *_):
         self._server = socket.create_server(("127.0.0.1", 0))
-        self.active_state, self.grips, self._grip = 7, [], None
+        self.active_state, self.grips, self._grip, self.least_timeout_s = 7, [], None, 0
         self._held, self._heard_s, self._timeout_s = np.zeros(6), 0.0, 2.0
         self._unplugged = self._hung = self._crashing = False
         self.settings = {"arm": "kortex", "address": "127.0.0.1"}
@@ -197,7 +198,7 @@ class KortexRig(Rig):
         if name == "CreateSession":
             if (message["username"], message["password"]) != ("admin", self.PASSWORD):
                 return {"error": f"INVALID_PASSWORD {message}"}
-            self._timeout_s = message["connection_inactivity_timeout"] / 1000
+            self._timeout_s = max(message["connection_inactivity_timeout"] / 1000, self.least_timeout_s)
         elif name == "SendTwistCommand":
             twist = [message["twist"][f"{half}_{axis}"] for half in ("linear", "angular") for axis in "xyz"]
             assert message["reference_frame"] == 3

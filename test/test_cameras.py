@@ -103,6 +103,7 @@ class Stream:
 
     def __init__(self):
         self._server, self.level, self.plugged = socket.create_server(("127.0.0.1", 0)), 0, True
+        self.size = (120, 160, 3)
         self.url = f"http://user:hunter2@127.0.0.1:{self._server.getsockname()[1]}/video.mjpg"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -117,7 +118,7 @@ class Stream:
             connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=f\r\n\r\n")
             while self.plugged:
                 self.level = (self.level + 1) % 256
-                jpeg = cv2.imencode(".jpg", np.full((120, 160, 3), self.level, np.uint8))[1].tobytes()
+                jpeg = cv2.imencode(".jpg", np.full(self.size, self.level, np.uint8))[1].tobytes()
                 connection.sendall(
                     b"--f\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
                 )
@@ -132,8 +133,9 @@ def stream():
     stream._server.close()
 
 
-def test_a_stream_never_serves_a_buffered_frame(stream):
-    behind = []
+@pytest.mark.parametrize("size", [(120, 160, 3), (1080, 1920, 3)])
+def test_a_stream_never_serves_a_buffered_frame(stream, size):
+    behind, stream.size = [], size
     for i, frame in zip(range(30), capture.frames(stream.url), strict=False):
         behind.append((stream.level - round(frame.mean()) + 2) % 256 - 2)
         time.sleep(0.5 if i % 10 == 5 else 0)

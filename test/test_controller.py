@@ -280,11 +280,39 @@ def test_slow_approaches_arrive_through_a_dead_band_and_a_shortfall(vx, dead_ban
 
 def test_a_blocked_arm_does_not_wind_up():
     rig = Rig(**JACO2 | {"delivered": 0})
-    assert rig.stream(20, vx=0.01)[:, 0].max() <= 0.01 + 4 * 0.012 + 1e-9
+    assert rig.stream(2.2, vx=0.01)[:, 0].max() == pytest.approx(0.01 + 4 * 0.012)
     rig.delivered = 0.8
     rig.stream(2, vx=0.01)
-    assert rig.pose[0] < 0.02 + 0.012
-    assert not rig.stream(1, vx=0)[80:].any()
+    assert 0.02 < rig.pose[0] < 0.02 + 0.012
+    assert not rig.stream(1, vx=0)[80:].any() and not rig.controller.faulted
+
+
+@pytest.mark.parametrize("vx", [0.003, 0.014])
+def test_a_slow_push_on_an_obstacle_ends_in_a_stop(vx):
+    rig = Rig(**JACO2 | {"delivered": 0})
+    rig.stream(0.012 / vx + 1.5, vx=vx)
+    assert rig.controller.stop_reason == "tracking_error"
+
+
+@pytest.mark.parametrize("dead_band", [(0.02, 0.1), (0.03, 0.2)])
+@pytest.mark.parametrize("vx", [0.02, 0.2])
+def test_leaning_on_the_workspace_is_no_fault(dead_band, vx):
+    rig = Rig(**JACO2 | {"dead_band": dead_band}, workspace="-1,0.05,-1,1,0,1")
+    rig.stream(15, vx=vx)
+    assert 0.04 < rig.pose[0] <= 0.05 and not rig.controller.faulted
+
+
+def test_an_arm_that_something_else_moves_stops_at_once():
+    rig = Rig()
+    for _ in range(3):
+        rig.pose = integrate(rig.pose, np.array([0, 0.1, 0, 0, 0, 0]), 0.1)
+        rig.stream(0.1, vx=0.001)
+    assert rig.controller.stop_reason == "tracking_error"
+
+
+def test_a_limit_inside_the_dead_band_is_refused():
+    with pytest.raises(AdpError, match="such slow commands"):
+        Rig(**JACO2, max_speed_m_s=0.015)
 
 
 @pytest.mark.parametrize("arm", [{}, JACO2])

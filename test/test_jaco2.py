@@ -3,6 +3,7 @@
 import ctypes
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -161,3 +162,28 @@ def test_a_halt_empties_the_queue_and_closing_releases_control(rig):
     drive(arm, FORWARD, 0.08)
     arm.close()
     assert (rig.queued(), rig.arm.control_on) == (0, 0) and rig.arm.pushed > 4
+
+
+def test_a_slow_link_still_works(rig):
+    rig.arm.call_us = 8000
+    arm = rig.connect()
+    for _ in range(2):
+        arm.engage()
+        assert drive(arm, FORWARD, 0.4)[0] > 0.005
+        arm.halt()
+
+
+def test_pushing_the_joystick_latches_a_stop(rig):
+    arm = rig.connect()
+    arm.engage()
+    rig.arm.joystick = -0.5
+    assert "joystick" in str(fault_of(arm))
+
+
+def test_leaving_during_the_firmwares_home_takes_control_away(rig):
+    arm = rig.connect()
+    with ThreadPoolExecutor() as pool:
+        homing = pool.submit(arm.initialise)
+        until(lambda: rig.arm.home_calls)
+        arm.close()
+    assert rig.arm.control_on == 0 and isinstance(homing.exception(), AdpError)

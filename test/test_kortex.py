@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_arms import drive
+from test_arms import FORWARD, drive, owner, until
 
 from adp_ros.errors import AdpError
 
@@ -45,3 +45,13 @@ def test_the_gripper_is_told_only_of_changes(rig):
     for gripper_open in (None, False, None, False, True):
         drive(arm, np.zeros(6), 0.1, gripper_open)
     assert rig.grips == [1, 0]
+
+
+def test_a_killed_owner_is_replaced_to_stop_an_arm_whose_timeout_is_long(rig):
+    rig.least_timeout_s = 60
+    arm = rig.connect()
+    arm.engage()
+    drive(arm, FORWARD, 0.2)
+    assert rig.twist.any()
+    owner().kill()
+    until(lambda: not rig.twist.any(), 5)

@@ -7,6 +7,7 @@ import psutil
 import pytest
 from rcl_interfaces.srv import GetParameters
 from station import FAULTS, Station
+from std_srvs.srv import Trigger
 
 from adp_ros.control.poses import difference
 from adp_ros.settings import PARAMETERS
@@ -40,6 +41,20 @@ def test_each_fault_latches_a_named_stop_until_start(station):
             graph.wait(0.4)
             assert (graph.status("stop_reason"), graph.rig.moved_s) == (reason, moved_s), name
             assert not graph.rig.twist.any() and not graph.velocities_m_s()[-1].any(), name
+
+
+def test_a_stop_wins_over_starts_that_wait_with_it(station):
+    graph = station("jaco2")
+    graph.start()
+    graph.call("stop")
+    driver = psutil.Process(graph.pids()["driver"])
+    driver.suspend()
+    replies = [graph.clients[name].call_async(Trigger.Request()) for name in ("start", "start", "stop")]
+    graph.wait(0.1)
+    driver.resume()
+    graph.until(replies[-1].done)
+    graph.wait(0.6)
+    assert graph.status() == "stopped" and not graph.rig.twist.any()
 
 
 def test_a_gen3_hides_its_password_and_stops_when_the_driver_is_killed(station):

@@ -2,6 +2,7 @@ import pytest
 from conftest import ROOT
 
 from adp_ros.cli.main import main
+from adp_ros.control.stops import STOPS
 from adp_ros.errors import AdpError
 from adp_ros.settings import PARAMETERS, resolve
 
@@ -54,6 +55,7 @@ def test_a_faulty_params_file_is_named(tmp_path, text, message):
         ("run wrist_camera:=1", "scene camera too"),
         ("run table_z_m:=0.5", "below the table"),
         ("run start_pose:=0,-440,260,180,0,0", "in metres"),
+        ("run start_pose:=0,-0.44,0.4,3.14,0,0", "inside the workspace"),
         ("bringup", "arm:=jaco2"),
         ("bringup arm:=jaco2", "needs a terminal"),
         ("eval arm:=jaco2", "no effect in lock step"),
@@ -75,6 +77,15 @@ def test_a_bad_command_line_names_the_cure(command, message, capsys):
     assert message in printed.err and not printed.out
 
 
+def test_every_stop_is_documented():
+    page = (ROOT / "docs/safety.md").read_text()
+    assert [reason for reason in STOPS if f"`{reason}`" not in page] == []
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
     assert [name for name in PARAMETERS if f"`{name}`" not in page] == []
+
+
+def test_a_pasted_no_break_space_is_a_space():
+    assert resolve({"instruction": "cube\xa0on plate"})["instruction"] == "cube on plate"

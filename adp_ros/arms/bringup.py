@@ -9,7 +9,7 @@ from adp_ros.arms.jog import jog
 from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.poses import Array, difference
 from adp_ros.errors import AdpError
-from adp_ros.settings import FINGER_CLEARANCE_M, Settings
+from adp_ros.settings import FINGER_CLEARANCE_M, START_MARGIN_M, Settings
 
 Ask = Callable[[str], str]
 
@@ -31,7 +31,8 @@ JOG_HELP = f"""Jog the tool, and mark places:
 def home_firmware(arm: RemoteArm, ask: Ask) -> None:
     answer = ask(
         "The firmware will swing the whole arm to its home pose and open the hand, at its own speed and outside all "
-        "our limits. Clear its full reach. Type `home` to go on, or Enter to skip: "
+        "our limits, and only its power switch stops that at once. Clear its full reach. "
+        "Type `home` to go on, or Enter to skip: "
     )
     if answer == "home":
         arm.initialise()
@@ -105,6 +106,8 @@ def _workspace_m(corners_m: list[Array], start: Array | None, settings: Settings
     low_m, high_m = places_m.min(axis=0), places_m.max(axis=0)
     if flat := [axis for axis, side_m in zip("xyz", high_m - low_m, strict=True) if side_m < MIN_SIDE_M]:
         raise AdpError(f"The marks span no room along {', '.join(flat)}. Mark another corner.")
-    if start[2] < settings["table_z_m"] + FINGER_CLEARANCE_M:
-        raise AdpError("The start pose is within 4 cm of table_z_m. Mark a higher one.")
+    room_m = START_MARGIN_M + 0.001  # and a little for rounding
+    if start[2] < settings["table_z_m"] + FINGER_CLEARANCE_M + room_m:
+        raise AdpError("The start pose is within 5 cm of table_z_m. Mark a higher one.")
+    low_m, high_m = np.minimum(low_m, start[:3] - room_m), np.maximum(high_m, start[:3] + room_m)
     return np.column_stack([low_m, high_m]).ravel()

@@ -27,6 +27,7 @@ NO_ARM = (
 NO_COMM_LAYER = "Kinova's SDK cannot load its comm layer (error {}). Install libusb: sudo apt install libusb-1.0-0"
 FINGERS_CLOSED, FINGER_RAD_PER_UNIT = 6800, np.radians(80 / 6800)
 FINGER_GAIN_PER_S, FINGER_NEAR_UNITS, FINGER_UNITS_S = 6.0, 20, 3000
+JOYSTICK_PUSHED = 0.2  # of its travel
 MAX_QUEUED = 2  # points
 MAX_MODEL_ERROR = np.array([0.05, 0.2])  # in m and rad; Kinova's own URDF is 3 mm and 0.01 rad from its SDK
 
@@ -46,7 +47,7 @@ class Jaco2:
             raise
         # One read a tick, since each blocks for milliseconds. The pose gets every other one.
         rest = [self._read_joints, self._check_control, self._read_joints, self._check_mode]
-        rest += [self._read_joints, self._check_queue]
+        rest += [self._read_joints, self._check_queue, self._read_joints, self._check_joystick]
         self._reads = itertools.cycle([read for other in rest for read in (self._read_pose, other)])
 
     def read(self) -> ArmState:
@@ -98,7 +99,6 @@ class Jaco2:
         self._restart_control()
         self._call("MoveHome")
         self._call("InitFingers")
-        self._library.StopControlAPI()
 
     def close(self) -> None:
         self._library.CloseAPI()
@@ -183,6 +183,12 @@ class Jaco2:
                 "arm_fault",
                 "It is in angular mode, as after a singularity. Move it clear with the joystick, then start.",
             )
+
+    def _check_joystick(self) -> None:
+        """Whether it overrides us is unconfirmed, but whoever pushes it wants to."""
+        axes = self._get("GetJoystickValue", sdk.JoystickCommand)._axes[:3]
+        if self._in_control and max(map(abs, axes)) > JOYSTICK_PUSHED:
+            raise ArmFault("arm_fault", "Someone pushed the joystick. Release it, then start.")
 
     def _check_queue(self) -> None:
         """Our clock and the arm's drift apart, and every queued point is 10 ms of delay."""

@@ -1,4 +1,4 @@
-"""Kinova's Gen2 USB SDK as C sees it: where it is, its structures and its functions. `_` fields are ones we skip."""
+"""Kinova's Gen2 USB SDK as C sees it: where it is, its structures and its functions. Names with `_` are ours."""
 
 import ctypes
 import os
@@ -50,6 +50,7 @@ QuickStatus = _struct(
     RobotType=c_uint8,
     _rest=c_uint8 * 2,
 )
+JoystickCommand = _struct("JoystickCommand", _buttons=c_uint16 * 16, _axes=c_float * 6)
 Finger = _struct("Finger", _head=c_uint32 * 29, _address=c_uint16, IsFingerConnected=c_uint16)
 Gripper = _struct("Gripper", Model=c_char * 20, Fingers=Finger * 3)
 ClientConfigurations = _struct(
@@ -79,6 +80,7 @@ FUNCTIONS: dict[str, list[Any]] = {
     "GetCartesianPosition": [POINTER(CartesianPosition)],
     "GetAngularPosition": [POINTER(AngularPosition)],
     "GetGripperStatus": [POINTER(Gripper)],
+    "GetJoystickValue": [POINTER(JoystickCommand)],
     "GetQuickStatus": [POINTER(QuickStatus)],
     "GetClientConfigurations": [POINTER(ClientConfigurations)],
     "GetEndEffectorOffset": [POINTER(c_uint32), POINTER(c_float), POINTER(c_float), POINTER(c_float)],

@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,16 @@ from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
 
 COMMAND_LIFE_S = 0.15
-# How long each kind of work may take before an alarm, which works inside a C call too, ends this process.
-TICK_LIMIT_S, ENGAGE_LIMIT_S, CONNECT_LIMIT_S, INITIALISE_LIMIT_S = 1.0, 2.0, 20.0, 90.0
+TICK_LIMIT_S = 1.0  # then an alarm, which works inside a C call too, ends this process
 MAX_LATE_SHARE = 0.2  # of a period; a later tick starts a new grid, since catching up would fill the arm's queue
+
+
+class Phase(NamedTuple):
+    may_move: bool
+    silence_s: float  # after which the driver takes this process for hung
+
+
+CONNECTING, IDLE, ENGAGED, INITIALISING = Phase(False, 20.0), Phase(False, 2.0), Phase(True, 0.15), Phase(True, 90.0)
 
 
 class Owner:
@@ -50,7 +57,7 @@ class Owner:
                 else:
                     while self._driver.poll(0):  # a halt does not wait for the read
                         self._obey(*self._driver.recv())
-                    self._driver.send(("state", (self._link.read(), self._command is not None)))
+                    self._driver.send(("state", self._link.read()))
                     may_skip_read = time.monotonic() > due_s
             except ArmFault as fault:
                 if fault.reason == "arm_lost":
@@ -62,6 +69,10 @@ class Owner:
         engaged, self._command = self._command is not None, None
         if engaged:
             self._link.halt()
+            self._announce(IDLE)
+
+    def _announce(self, phase: Phase) -> None:
+        self._driver.send(("phase", tuple(phase)))  # as __main__.Phase, the driver could not unpickle it
 
     def _send(self, now_s: float) -> None:
         if self._command is None:
@@ -80,21 +91,22 @@ class Owner:
             self.halt()
         else:
             self.halt()
-            signal.setitimer(signal.ITIMER_REAL, INITIALISE_LIMIT_S if order == "initialise" else ENGAGE_LIMIT_S)
+            phase = INITIALISING if order == "initialise" else IDLE
+            self._announce(phase)
+            signal.setitimer(signal.ITIMER_REAL, phase.silence_s)
+            self._command, refusal = (0.0, np.zeros(6), None), ""  # so that any failure is followed by a halt
             try:
-                if order == "initialise":
-                    self._link.initialise()
-                else:
-                    self._command = (time.monotonic(), np.zeros(6), None)  # so that a failure is followed by a halt
-                    self._link.engage()
-                    self._command = (time.monotonic(), np.zeros(6), None)
+                self._link.initialise() if order == "initialise" else self._link.engage()
             except ArmFault:
                 raise
-            except AdpError as refusal:
+            except AdpError as error:
+                refusal = str(error)
+            if refusal or order == "initialise":
                 self.halt()
-                self._driver.send(("done", str(refusal)))
             else:
-                self._driver.send(("done", ""))
+                self._command = (time.monotonic(), np.zeros(6), None)
+                self._announce(ENGAGED)
+            self._driver.send(("done", refusal))
 
 
 def connect(settings: Settings) -> Link:
@@ -109,12 +121,15 @@ def connect(settings: Settings) -> Link:
 
 def main(driver: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # through the halt below
-    signal.setitimer(signal.ITIMER_REAL, CONNECT_LIMIT_S)
+    signal.setitimer(signal.ITIMER_REAL, CONNECTING.silence_s)
     # The first two are the driver going away, and the last a halt that fails on a link that is already lost.
     with contextlib.suppress(EOFError, ConnectionError, ArmFault), contextlib.ExitStack() as at_exit:
         try:
-            link = connect(driver.recv())
+            settings, left_moving = driver.recv()
+            link = connect(settings)
             at_exit.callback(link.close)
+            if left_moving:  # by an owner that died
+                link.halt()
             owner = Owner(link, driver)
             at_exit.callback(owner.halt)
             driver.send(("connected", (link.info, link.read())))

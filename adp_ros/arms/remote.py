@@ -16,9 +16,9 @@ from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
 
-SILENCE_S = 0.15  # from the owner, while the arm may be moving
+POLL_S = 0.02
 EXIT_S = 0.3  # for it to halt the arm and close the SDK
-RETRY_S = 2.0
+RETRY_S, CLOSE_S = 2.0, 3.0
 HUNG = "The arm's SDK stopped answering."
 
 
@@ -33,7 +33,7 @@ class RemoteArm:
             self._environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
         self._state: ArmState | None = None  # None while the link is down
         self._engaged, self._lost_because = False, ""
-        self._patience_s = 0.0  # for the owner's silence, while nothing of ours moves
+        self._phase = owner.CONNECTING
         self._sending = threading.Lock()
         self._faults: queue.SimpleQueue[ArmFault] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -60,7 +60,6 @@ class RemoteArm:
 
     def initialise(self) -> None:
         """The firmware's own blocking moves, outside all our limits."""
-        self._patience_s = owner.INITIALISE_LIMIT_S
         self._ask("initialise")
 
     def send(self, twist: Array, gripper_open: bool | None) -> None:
@@ -74,7 +73,7 @@ class RemoteArm:
     def close(self) -> None:
         self.halt()
         self._closing.set()
-        self._thread.join(2 * EXIT_S + SILENCE_S)
+        self._thread.join(CLOSE_S)
 
     def _tell(self, order: str, value: object = None) -> None:
         if self._state is not None:
@@ -90,48 +89,54 @@ class RemoteArm:
 
     def _keep_connected(self) -> None:
         while True:
-            self._pipe, theirs = Pipe()
-            with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
-                command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
-                process = subprocess.Popen(
-                    command, env=self._environment, pass_fds=[theirs.fileno()], stdout=2, start_new_session=True
-                )
-            try:
-                self._pipe.send(self._settings)
-                because = self._listen(self._pipe)
-            except (EOFError, OSError):
-                because = _ending(process.wait())
-            was_up, self._state, self._engaged, self._lost_because = self._state is not None, None, False, because
-            self._report("arm_lost" if was_up else "", because)
-            with self._sending:
-                self._pipe.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0 if because == HUNG else EXIT_S)  # a Gen3 stops only once its connection is gone
-            process.kill()
-            process.wait()
-            never_connected = not self._settled.is_set()
-            self._settled.set()
-            if never_connected or self._closing.wait(RETRY_S):
+            was_up = self._run_owner()
+            if not self._settled.is_set():  # it never connected
+                return self._settled.set()
+            # An owner that ended while the arm could move is replaced at once, even at exit, and the next one halts it.
+            if not (was_up and self._phase.may_move) and self._closing.wait(RETRY_S):
                 return
+
+    def _run_owner(self) -> bool:
+        """Returns whether it connected."""
+        self._pipe, theirs = Pipe()
+        with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
+            command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
+            process = subprocess.Popen(
+                command, env=self._environment, pass_fds=[theirs.fileno()], stdout=2, start_new_session=True
+            )
+        try:
+            self._pipe.send((self._settings, self._phase.may_move))
+            because = self._listen(self._pipe)
+        except (EOFError, OSError):
+            because = _ending(process.wait())
+        was_up, self._state, self._engaged, self._lost_because = self._state is not None, None, False, because
+        self._report("arm_lost" if was_up else "", because)
+        with self._sending:
+            self._pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0 if because == HUNG else EXIT_S)  # a Gen3 stops only once its connection is gone
+        process.kill()
+        process.wait()
+        return was_up
 
     def _listen(self, pipe: Connection) -> str:
         """Until the link ends. Returns why."""
-        heard_s, may_move, self._patience_s = time.monotonic(), False, owner.CONNECT_LIMIT_S
-        while not self._closing.is_set():
-            if not pipe.poll(SILENCE_S / 5):
-                limit_s = SILENCE_S if may_move or self._engaged else self._patience_s
-                if time.monotonic() - heard_s > limit_s and not pipe.poll(0):
+        heard_s, self._phase = time.monotonic(), owner.CONNECTING._replace(may_move=self._phase.may_move)
+        while self._phase.may_move or not self._closing.is_set():
+            if not pipe.poll(POLL_S):
+                interrupted = self._closing.is_set() and self._phase == owner.INITIALISING
+                if interrupted or (time.monotonic() - heard_s > self._phase.silence_s and not pipe.poll(0)):
                     return HUNG
                 continue
             (kind, value), heard_s = pipe.recv(), time.monotonic()
-            if kind in ("connected", "done"):
-                self._patience_s = owner.ENGAGE_LIMIT_S
             if kind == "state":
-                self._state, may_move = value
+                self._state = value
+            elif kind == "phase":
+                self._phase = owner.Phase(*value)
             elif kind == "connected":
                 if self._settled.is_set() and value[0].model != self.info.model:
                     return f"A {value[0].model} is connected in place of the {self.info.model}. Launch again."
-                self.info, self._state = value
+                (self.info, self._state), self._phase = value, owner.IDLE
                 self._settled.set()
             elif kind == "done":
                 self._answers.put(value)

@@ -21,7 +21,7 @@ class ActionSpace(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format: Literal[1]
+    format: int = Field(ge=1, le=1)
     made_for: Annotated[Literal["real", "sim", "libero"], AnyCase]
     rate_hz: float = Field(ge=1, le=50)
     views: tuple[Annotated[Literal["scene", "wrist"], AnyCase], ...]

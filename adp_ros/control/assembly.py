@@ -15,12 +15,15 @@ from adp_ros.control.poses import ArmInfo
 from adp_ros.control.tracking import Booster
 from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
-from adp_ros.settings import CAMERAS, FINGER_CLEARANCE_M, Settings
+from adp_ros.settings import CAMERAS, Settings, workspace_corners_m
 
 
 def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
-    low_m, high_m = np.array(settings["workspace"][::2]), np.array(settings["workspace"][1::2])
-    low_m[2] = max(low_m[2], settings["table_z_m"] + FINGER_CLEARANCE_M)
+    if arm.falls_short and (settings["max_speed_m_s"] < 0.03 or settings["max_turn_rad_s"] < 0.2):
+        raise AdpError(
+            "This arm may ignore such slow commands. Allow max_speed_m_s 0.03 and max_turn_rad_s 0.2 or more."
+        )
+    low_m, high_m = map(np.array, workspace_corners_m(settings))
     limits = Limits(
         min(settings["max_speed_m_s"], arm.top_speeds[0]),
         min(settings["max_turn_rad_s"], arm.top_speeds[1]),

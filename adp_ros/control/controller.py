@@ -15,6 +15,7 @@ from adp_ros.errors import AdpError
 
 MAX_STAMP_LEAD_S = 0.05
 GRIPPER_CLOSES, GRIPPER_OPENS = 0.4, 0.6  # in between it stays as it is, so it cannot flicker
+WALL_MARGIN_M = 0.005  # nearer to a wall, braking leaves no speed that an arm with a dead band would follow
 HOME_GAIN_PER_S, HOME_M_S, HOME_RAD_S = 4.0, 0.12, 0.4
 HOME_TOLERANCE, HOME_TIMEOUT_S = np.array([0.001, 0.005]), 60.0  # in m and rad
 
@@ -40,6 +41,8 @@ class Controller:
         self.state, self.stop_reason, self.watchdog = State.WAITING, "", watchdog
         self._limits, self._blend, self._open_loop_age_s = limits, blend, open_loop_age_s
         self._tracker, self._booster, self._dry_run = Tracker(), booster, dry_run
+        margin_m = WALL_MARGIN_M if booster else 0
+        self._wanted_limits = replace(limits, low_m=limits.low_m + margin_m, high_m=limits.high_m - margin_m)
         self._chunks: list[Chunk] = []
         self._accept_after_s = self._last_tick_s = self._home_by_s = -math.inf
         self._home_pose: Array = np.zeros(6)
@@ -109,8 +112,10 @@ class Controller:
     def tick(self, now_s: float, arm: ArmState) -> Command:
         elapsed_s, self._last_tick_s = max(now_s - self._last_tick_s, 0), now_s
         self.watchdog.tick(elapsed_s, arm.pose)
-        if fault := self.watchdog.fault() or (self._tracker.lost and "tracking_error"):
+        if fault := self.watchdog.fault():
             self.stop(fault)
+        if self._tracker.lost or (self._booster and self._booster.stuck):
+            self.stop("tracking_error")
         wanted: Array = np.zeros(6)
         if self.state is State.RUNNING:
             wanted = self._play(now_s)
@@ -118,7 +123,7 @@ class Controller:
             wanted = self._head_home(now_s, arm.pose)
 
         dt_s = min(elapsed_s, TICK_S)  # a late tick earns no larger change of speed
-        self._twist = self._limits.apply(wanted, self._twist, arm, dt_s)
+        self._twist = self._wanted_limits.apply(wanted, self._twist, arm, dt_s)
         if self._booster:
             self._sent = self._limits.apply(self._booster.boost(self._twist, arm.pose), self._sent, arm, dt_s)
         else:

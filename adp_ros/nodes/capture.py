@@ -1,8 +1,8 @@
 """Fresh frames from a device, a video file or a stream, through OpenCV."""
 
+import itertools
 import re
 import time
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import cv2
 from adp_ros.control.poses import Array
 
 SIZE = (640, 480)
-STREAM_TIMEOUTS_MS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2000]
+# One decoding thread, since each further one holds back a frame.
+STREAM = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2000, cv2.CAP_PROP_N_THREADS, 1]
 MIN_WAIT_S, MIN_WAIT_SHARE = 0.0015, 0.2  # of the frame period
 MAX_WAIT_S = 0.25
 
@@ -31,7 +32,7 @@ def frames(source: str) -> Iterator[Array]:
         capture.set(cv2.CAP_PROP_FRAME_WIDTH, SIZE[0])
         capture.set(cv2.CAP_PROP_FRAME_HEIGHT, SIZE[1])
     else:
-        capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM_TIMEOUTS_MS)
+        capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM)
     try:
         yield from _live(capture)
     finally:
@@ -40,14 +41,15 @@ def frames(source: str) -> Iterator[Array]:
 
 def _live(capture: cv2.VideoCapture) -> Iterator[Array]:
     """A frame that we did not have to wait for lay in a buffer, and so may one that we slept through. Skip both."""
-    grabs_s = deque([time.monotonic()], maxlen=90)
-    while True:
-        asked_s = time.monotonic()
+    began_s = time.monotonic()
+    for grabs in itertools.count(1):
+        asked_s, worked_s = time.monotonic(), time.thread_time()
         if not capture.grab():
             return
-        grabs_s.append(time.monotonic())
-        period_s = min((grabs_s[-1] - grabs_s[0]) / (len(grabs_s) - 1), 0.1)
-        if max(MIN_WAIT_S, MIN_WAIT_SHARE * period_s) < grabs_s[-1] - asked_s < MAX_WAIT_S:
+        now_s = time.monotonic()
+        waited_s = now_s - asked_s - (time.thread_time() - worked_s)  # decoding is not waiting
+        period_s = min((now_s - began_s) / grabs, 0.04)
+        if max(MIN_WAIT_S, MIN_WAIT_SHARE * period_s) < waited_s < MAX_WAIT_S:
             ok, frame = capture.retrieve()
             if ok:
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)

@@ -9,6 +9,7 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from rclpy.duration import Duration
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Header
 from std_srvs.srv import Trigger
@@ -55,9 +56,10 @@ class Driver(GraphNode):
         self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
         self.create_subscription(Header, topics.HEARTBEAT, self._on_heartbeat, 8)
         self.create_subscription(Header, topics.HOLD, lambda _: controller.hold(time.time()), 4)
-        self.create_service(Trigger, "stop", partial(self._serve, lambda: controller.stop("requested")))
-        self.create_service(Trigger, "start", partial(self._serve, self._start))
+        # Calls that wait together are served in this order, and only one start can wait, so a stop has the last word.
+        self.create_service(Trigger, "start", partial(self._serve, self._start), qos_profile=QoSProfile(depth=1))
         self.create_service(Trigger, "home", partial(self._serve, self._home))
+        self.create_service(Trigger, "stop", partial(self._serve, lambda: controller.stop("requested")))
         self.every(TICK_S, self._tick)
         self.every(STATUS_S, self._publish_status)
 
@@ -113,6 +115,8 @@ class Driver(GraphNode):
             action()
         except AdpError as error:
             reply.message = str(error)
+            if isinstance(error, ArmFault):
+                self._controller.stop(error.reason)
         else:
             self._report_changes()
             reply.success, reply.message = True, self._controller.state.value

@@ -25,6 +25,7 @@ typedef struct {
       ControlActiveModule, ControlFrameType, CartesianFaultState, ForceControlStatus, CurrentLimitationStatus, RobotType,
       RobotEdition, TorqueSensorsStatus;
 } QuickStatus;
+typedef struct { int16_t ButtonValue[16]; float axes[6]; } JoystickCommand;
 typedef struct { char ID[20]; float values[23]; uint16_t IsFingerInit, Index, FingerAddress, IsFingerConnected; } Finger;
 typedef struct { char Model[20]; Finger Fingers[3]; } Gripper;
 typedef struct { char names[100]; int32_t Laterality; float MaxTranslationVelocity, MaxOrientationVelocity; char rest[2368]; } ClientConfigurations;
@@ -36,7 +37,7 @@ const struct { const char *name; size_t bytes; } layout[] = {
     S(KinovaDevice), F(KinovaDevice, Model), S(CartesianPosition), F(CartesianPosition, Fingers), S(AngularPosition),
     F(AngularPosition, Fingers), S(UserPosition), F(UserPosition, CartesianPosition), F(UserPosition, HandMode),
     F(UserPosition, Fingers), S(TrajectoryPoint), S(TrajectoryFIFO), S(QuickStatus), F(QuickStatus, RetractType),
-    F(QuickStatus, ControlEnableStatus), F(QuickStatus, ControlFrameType), F(QuickStatus, RobotType), S(Finger),
+    F(QuickStatus, ControlEnableStatus), F(QuickStatus, ControlFrameType), F(QuickStatus, RobotType), S(JoystickCommand), S(Finger),
     F(Finger, IsFingerConnected), S(Gripper), F(Gripper, Fingers), S(ClientConfigurations),
     F(ClientConfigurations, MaxTranslationVelocity), F(ClientConfigurations, MaxOrientationVelocity), {NULL, 0}};
 
@@ -45,7 +46,7 @@ static volatile struct {
   int32_t arms, hang, crash, call_us, semaphore, robot_type, fingers, homed, fingers_ready, cold;
   int32_t control_on, control_type, frame_type, home_calls, calls;
   uint32_t pushed, taken, erased; /* the FIFO holds the points from max(taken, erased) to pushed */
-  float offset_m, caps[2], pose[6], joints_deg[6], finger_units[3];
+  float joystick, offset_m, caps[2], pose[6], joints_deg[6], finger_units[3];
   double pushed_s[FIFO_POINTS];
   TrajectoryPoint fifo[FIFO_POINTS];
 } *arm;
@@ -95,8 +96,8 @@ int EraseAllTrajectories(void) { MODE(arm->erased = arm->pushed); }
 int InitFingers(void) { MODE(usleep(300000); arm->fingers_ready = 1; arm->control_type = 1); }
 int MoveHome(void) {
   while (!transfer() || queued()) usleep(1000);
-  usleep(1200000);
   arm->home_calls++;
+  usleep(1200000);
   arm->homed = arm->control_on;
   return 1;
 }
@@ -117,6 +118,7 @@ int GetControlType(int32_t *type) { READ(); *type = arm->control_type != 0; retu
 int GetGlobalTrajectoryInfo(TrajectoryFIFO *fifo) { READ(); *fifo = (TrajectoryFIFO){queued(), 0, FIFO_POINTS}; return 1; }
 int GetCartesianPosition(CartesianPosition *p) { READ(); COPY(p->Coordinates, arm->pose); COPY(p->Fingers, arm->finger_units); return 1; }
 int GetAngularPosition(AngularPosition *p) { READ(); COPY(p->Actuators, arm->joints_deg); COPY(p->Fingers, arm->finger_units); return 1; }
+int GetJoystickValue(JoystickCommand *stick) { READ(); *stick = (JoystickCommand){.axes = {0, arm->joystick}}; return 1; }
 int GetGripperStatus(Gripper *gripper) {
   READ();
   for (int i = 0; i < 3; i++) gripper->Fingers[i] = (Finger){.IsFingerConnected = i < arm->fingers};
