@@ -33,6 +33,8 @@ setup(
     ],
     install_requires=[
         "huggingface-hub>=0.30",
+        "matplotlib>=3.8",
+        "mcap>=1.6",
         "mujoco>=3.17,<4",
         "numpy>=1.26",
         "opencv-python-headless>=4.11",
@@ -41,6 +43,7 @@ setup(
         "pydantic>=2.7",
         "pyyaml>=5.4",
         "rich>=13",
+        "rosbags>=0.11",
         "safetensors>=0.4",
         "scipy>=1.14",
         "simplejpeg>=1.8",
@@ -48,6 +51,7 @@ setup(
         "torch>=2.11",
         "torchao>=0.18",
         "transformers>=5.17",
+        "zstandard>=0.22",
     ],
     extras_require={
         # Third-party builds of Jazzy, for machines without a ROS install.

@@ -38,8 +38,6 @@ def resolve(given: Mapping[str, object]) -> Settings:
     if path := texts.get("params_file"):
         texts = _read_params_file(Path(path).expanduser()) | texts
     settings = {name: _convert(name, texts.get(name) or str(spec["default"])) for name, spec in PARAMETERS.items()}
-    if settings["record"]:
-        raise AdpError("This release cannot record by itself. Leave out record:=, and use `ros2 bag record`.")
     if settings["instruction"]:
         settings["instruction"] = settings["instruction"].replace("\xa0", " ")  # pasted, and other tokens to a model
         check_instruction(settings["instruction"])

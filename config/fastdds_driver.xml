@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- fastdds.xml without shared memory, for the driver. Through shared memory, a subscriber that was killed
+<!-- fastdds.xml without shared memory, for the driver and its callers. Through shared memory, a subscriber that was killed
      holds up the publishing thread for a second, and the driver's is the one that commands the arm. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

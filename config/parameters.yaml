@@ -47,7 +47,7 @@ dtype:
   default: auto
   choices: [auto, float32, bfloat16, float8, int8]
 record:
-  description: A folder to record a bag in. This release refuses it; use `ros2 bag record`.
+  description: A new folder to record a bag in.
   default: ""
 duration:
   description: Seconds to run once all nodes are ready, repeating episodes. Not set, one episode.
@@ -64,6 +64,10 @@ namespace:
   description: The ROS namespace of all nodes, topics and services.
   default: adp
 
+record_frames:
+  description: Whether a recording holds the frames that the model saw, which `adp replay` needs.
+  default: "true"
+  choices: ["true", "false"]
 dry_run:
   description: Run everything and show the commands, but never take control of the arm.
   default: "false"

@@ -45,7 +45,7 @@ def nodes(context: LaunchContext) -> list[Any]:
             sigkill_timeout="1",
             on_exit=end_all,
         )
-        for name in graph.NODES
+        for name in graph.nodes(settings)
     }
     on_log = OnProcessIO(target_action=ours["driver"], on_stderr=partial(describe_robot, settings))
     return [RegisterEventHandler(on_log), *ours.values()]

@@ -19,7 +19,7 @@ from rclpy.executors import SingleThreadedExecutor
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.nodes.messages import from_report, seconds
+from adp_ros.data.decode import report, seconds
 
 WATCHED = {
     "chunk": MultiDOFJointTrajectory,
@@ -65,7 +65,7 @@ class Graph:
         return future.result()
 
     def status(self, key="state"):
-        return from_report(self.seen["status"][-1])[key] if self.seen["status"] else None
+        return report(self.seen["status"][-1])[key] if self.seen["status"] else None
 
     def stamps_s(self, topic):
         return np.array([seconds(message.header.stamp) for message in self.seen[topic]])

@@ -107,7 +107,7 @@ class Station(Graph):
         self.wait(np.random.default_rng().uniform(0.1, 0.2))
         self.seen["commanded_twist"].clear()
         began_s = cause(self)
-        self.wait(0.8)
+        self.wait(0.55)  # a process frozen for much longer also loses its shared-memory port
         wall_s = began_s + time.time() - time.monotonic() + self.clock_step_s
         stamps_s, moves = self.stamps_s("commanded_twist"), self.velocities_m_s().reshape(-1, 3).any(axis=1)
         zero_s = None if not len(moves) or moves[-1] else stamps_s[np.flatnonzero([True, *moves])[-1]] - wall_s

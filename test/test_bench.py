@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from adp_ros.cli.main import main
 from adp_ros.measure import synthetic
-from adp_ros.measure.flops import counted_flops, llm_flops
+from adp_ros.measure.flops import counted_flops
 from adp_ros.measure.stock import Stock
 from adp_ros.policy.build import empty_model
 from adp_ros.policy.checkpoint import Checkpoint
@@ -73,7 +73,7 @@ def test_the_papers_flops(adp, keep, paper_tflops):
 
 def test_flops_of_a_checkpoint(adp, micro):
     result = adp("flops", "--checkpoint", micro, "--sequence", 100, "--views", 2, "--keep", 0.25)
-    assert result["tflops"] * 1e12 == pytest.approx(llm_flops(MICRO, 76))
+    assert result["tflops"] * 1e12 == pytest.approx(MICRO.llm_flops(76))
 
 
 @pytest.mark.parametrize("sequence", [217, 604])
@@ -82,7 +82,7 @@ def test_the_formula_is_torchs_count_less_one_attention_product(sequence):
     x = torch.empty(1, sequence, 4096, device="meta")
     with FlopCounterMode(display=False) as counter:
         layer(x, rotary_table(SHAPE_7B, sequence, x.device))
-    assert counter.get_total_flops() == llm_flops(SHAPE_7B, sequence) // 32 + 2 * sequence**2 * 4096
+    assert counter.get_total_flops() == SHAPE_7B.llm_flops(sequence) // 32 + 2 * sequence**2 * 4096
 
 
 def test_the_7b_shape_is_the_public_one(oracle_checkpoint):

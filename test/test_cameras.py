@@ -14,9 +14,10 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 from adp_ros.control.views import Matcher, Stamper
+from adp_ros.data import decode
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.nodes import capture, images, messages
+from adp_ros.nodes import capture, images
 
 ORANGE = (230, 120, 20)
 Y, U, V = 138, 68, 183  # the same in BT.601
@@ -166,7 +167,7 @@ def test_a_file_and_a_best_effort_compressed_wrist_with_no_stamps(launch, micro,
     publisher = graph.node.create_publisher(CompressedImage, "other", qos_profile_sensor_data)
     graph.node.create_timer(0.04, lambda: publisher.publish(compressed(np.full((101, 77, 3), ORANGE, np.uint8))))
     graph.until(lambda: len(graph.seen["chunk"]) > 3)
-    assert messages.from_report(graph.seen["trace"][0])["tokens"] == "32"
+    assert decode.report(graph.seen["trace"][0])["tokens"] == "32"
     for view, colour in (("scene", (255, 0, 0)), ("wrist", ORANGE)):
         graph.watch(topic := f"camera/{view}/image_raw", Image)
         graph.until(graph.seen[topic].__len__)

@@ -19,8 +19,8 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
+from adp_ros.data import decode
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.nodes import messages
 from adp_ros.sim.world import START_POSE
 
 SCENE = "camera/scene/image_raw"
@@ -51,7 +51,7 @@ def test_the_demo_and_the_contracts_topics(launch, tmp_path):
     assert (len(chunk.points), chunk.joint_names) == (8, ["tool", "gripper"])
     assert chunk.points[0].transforms[1].translation.x > 0.5 and chunk.points[7].velocities[0].linear.z < -0.02
     assert set(graph.stamps_s("trace")[3:-3]) <= set(graph.stamps_s("chunk"))
-    traces = [messages.from_report(trace) for trace in graph.seen["trace"]]
+    traces = [decode.report(trace) for trace in graph.seen["trace"]]
     assert {(trace["pruned"], trace["tokens"]) for trace in traces} == {("true", "32"), ("false", "64")}
     assert {"warm_up", "coarse", "gripping"} <= {trace["reason"] for trace in traces}
     assert len(graph.seen["joint_states"][0].position) == 8
@@ -100,7 +100,8 @@ def test_services_instruction_and_latches(launch):
     code = (
         "import rclpy; from std_srvs.srv import Trigger; rclpy.init(); node = rclpy.create_node('terminal');"
         f"client = node.create_client(Trigger, '/{graph.namespace}/stop'); assert client.wait_for_service(20);"
-        "rclpy.spin_until_future_complete(node, client.call_async(Trigger.Request()), timeout_sec=10)"
+        "rclpy.spin_until_future_complete(node, client.call_async(Trigger.Request()), timeout_sec=10);"
+        "node.destroy_node(); rclpy.shutdown()"
     )
     subprocess.run([sys.executable, "-c", code], env=plain | {"ROS_LOCALHOST_ONLY": "1"}, check=True)
     since_s = time.time()
@@ -115,7 +116,7 @@ def test_services_instruction_and_latches(launch):
     graph.until(lambda: graph.status() == "home")
     graph.wait(0.4)
     assert graph.status() == "home"
-    assert np.abs(messages.from_pose(graph.seen["measured_pose"][-1])[:3] - START_POSE[:3]).max() < 0.002
+    assert np.abs(decode.pose(graph.seen["measured_pose"][-1])[:3] - START_POSE[:3]).max() < 0.002
 
     for name in ("inference", "camera"):
         assert graph.call("start").success
@@ -164,5 +165,5 @@ def test_two_views_in_open_loop_until_the_duration_ends(launch, micro, tmp_path)
     (tmp_path / "two.yaml").write_text(yaml.safe_dump(space))
     graph = launch(f"checkpoint:={micro}", "action_space:=two.yaml", "replan_steps:=8", "duration:=4")
     assert graph.finish()[0] == 0
-    assert messages.from_report(graph.seen["trace"][0])["tokens"] == "32"
+    assert decode.report(graph.seen["trace"][0])["tokens"] == "32"
     assert len(graph.seen["chunk"]) >= 3 and np.diff(graph.stamps_s("chunk")).min() > 0.8

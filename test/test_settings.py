@@ -59,7 +59,7 @@ def test_a_faulty_params_file_is_named(tmp_path, text, message):
         ("bringup", "arm:=jaco2"),
         ("bringup arm:=jaco2", "needs a terminal"),
         ("eval arm:=jaco2", "no effect in lock step"),
-        ("run record:=bag", "ros2 bag record"),
+        ("run record:=/", "overwrites nothing"),
         ("run camera:=0 camera_topic:=/image", "Choose one"),
         ("run params_file:=nowhere.yaml", "nowhere.yaml"),
         ("eval --gate random", "--pruned-share"),

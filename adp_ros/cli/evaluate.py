@@ -23,6 +23,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     options.gate = None if is_random else options.gate
     settings = read_settings(options)
     live_only = {"arm": "sim", "dry_run": "false", "camera": None, "camera_topic": None, "duration": None}
+    live_only["record"] = None
     for name, default in live_only.items():
         if settings[name] != default:
             raise AdpError(f"{name} has no effect in lock step. Leave it out, or use `adp run`.")

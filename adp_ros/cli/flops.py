@@ -15,14 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    from adp_ros.measure.flops import llm_flops, mean_llm_flops
+    from adp_ros.measure.flops import mean_llm_flops
     from adp_ros.policy.checkpoint import Checkpoint, locate
     from adp_ros.policy.shape import SHAPE_7B
     from adp_ros.policy.weights import read_shape
 
     shape = SHAPE_7B if options.checkpoint.lower() == "7b" else read_shape(Checkpoint(locate(options.checkpoint)))
     mean = mean_llm_flops(shape, options.sequence, options.views, options.keep, options.pruned_share)
-    return {"tflops": mean / 1e12, "unpruned_tflops": llm_flops(shape, options.sequence) / 1e12}
+    return {"tflops": mean / 1e12, "unpruned_tflops": shape.llm_flops(options.sequence) / 1e12}
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from adp_ros.cli import bench, bringup, call, doctor, evaluate, flops, predict, run, train
+from adp_ros.cli import bench, bringup, call, doctor, evaluate, flops, predict, profile, replay, run, train
 from adp_ros.errors import AdpError, unknown
 from adp_ros.nodes.graph import find_python
 
@@ -21,6 +21,8 @@ COMMANDS = {
     "bringup": bringup,
     "predict": predict,
     "eval": evaluate,
+    "profile": profile,
+    "replay": replay,
     "bench": bench,
     "flops": flops,
     "train": train,

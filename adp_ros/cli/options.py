@@ -13,9 +13,13 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     parser.add_argument("settings", nargs="*", metavar="name:=value", help="any setting that `adp run --help` lists")
 
 
-def read_settings(options: argparse.Namespace) -> Settings:
+def given_settings(options: argparse.Namespace) -> dict[str, object]:
     given = {name: value for name, value in vars(options).items() if name in PARAMETERS and value is not None}
-    return resolve(parse_arguments(options.settings) | given)
+    return {name.lower(): value for name, value in parse_arguments(options.settings).items()} | given
+
+
+def read_settings(options: argparse.Namespace) -> Settings:
+    return resolve(given_settings(options))
 
 
 def count(text: str) -> int:

@@ -56,7 +56,13 @@ class Controller:
         """Stopped, and not because someone asked."""
         return bool(self.stop_reason) and self.stop_reason not in HARMLESS_STOPS
 
-    def receive(self, chunk: Chunk, now_s: float) -> None:
+    def receive(self, chunk: Chunk, now_s: float) -> bool:
+        """Whether it will play."""
+        before = self._chunks
+        self._receive(chunk, now_s)
+        return self._chunks is not before and bool(self._chunks)
+
+    def _receive(self, chunk: Chunk, now_s: float) -> None:
         if self.state not in (State.WAITING, State.RUNNING) or not self.watchdog.ready:
             return
         sound = chunk.actions.shape == (CHUNK_STEPS, 7) and np.isfinite(chunk.actions).all() and 0 < chunk.step_s <= 1

@@ -86,6 +86,11 @@ class Gate:
     def reason(self) -> str:
         return self._guard or self._rule_reason
 
+    @property
+    def travel_m(self) -> float:
+        """The last window's δ."""
+        return self._recent_m[-1] if self._recent_m else 0.0
+
     def observe(self, commanded: ArrayLike, measured: ArrayLike) -> None:
         """Close a window, given as two (9, 6) arrays of poses, and decide the next one."""
         positions_m = _positions(commanded if self.config.source == "commanded" else measured)

@@ -1,5 +1,6 @@
 """The arm's recent reports, looked up by a frame's stamp."""
 
+from bisect import bisect_left
 from collections import deque
 
 import numpy as np
@@ -17,6 +18,7 @@ class Series:
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, Array]] = deque(maxlen=SAMPLES)
+        self.seen_s = 0.0  # the newest stamp that the last look-up had, which a replay needs to repeat it
 
     def add(self, stamp_s: float, values: Array) -> None:
         if self._samples and stamp_s < self._samples[-1][0]:  # the clock was set back
@@ -28,6 +30,8 @@ class Series:
         samples = list(self._samples)
         if not samples:
             return None
+        self.seen_s = samples[-1][0]
+        samples = samples[max(bisect_left(samples, stamps_s[0], key=lambda sample: sample[0]) - 1, 0) :]
         times_s = np.array([stamp_s for stamp_s, _ in samples])
         nearest = np.abs(times_s - stamps_s[:, None]).argmin(axis=1)
         if abs(times_s[nearest[-1]] - stamps_s[-1]) > MAX_GAP_S:
@@ -37,12 +41,12 @@ class Series:
 
 class History:
     def __init__(self) -> None:
-        self.commanded, self.measured, self.fingers_rad = Series(), Series(), Series()
+        self.commanded, self.measured, self.fingers_rad = self.series = Series(), Series(), Series()
 
     def window(self, end_s: float, step_s: float) -> tuple[Array, Array, Array] | None:
         """Commanded poses, measured poses and fingers at the 9 bounds of the 8 steps before `end_s`."""
         stamps_s = end_s + step_s * np.arange(-CHUNK_STEPS, 1)
-        commanded, measured, fingers_rad = (s.at(stamps_s) for s in (self.commanded, self.measured, self.fingers_rad))
+        commanded, measured, fingers_rad = (s.at(stamps_s) for s in self.series)
         if commanded is None or measured is None or fingers_rad is None:
             return None
         # The driver keeps drawing the commanded pose towards the measured one, which would make a blocked arm

@@ -22,17 +22,28 @@ class Prediction(Protocol):
     def actions(self) -> Array: ...
     @property
     def kept(self) -> list[int] | None: ...
+    @property
+    def stages_s(self) -> dict[str, float]: ...
+    @property
+    def sequence(self) -> int: ...
 
 
-Predict = Callable[[Sequence[Array], str, Array | None, float, Sequence[float] | None, bool], Prediction]
+Predict = Callable[[Sequence[Array | bytes], str, Array | None, float, Sequence[float] | None, bool], Prediction]
 
 
 @dataclass(frozen=True)
 class Plan:
     chunk: Chunk
-    kept: list[int] | None  # None if nothing was pruned
+    prediction: Prediction
     reason: str
+    travel_m: float  # the gate's δ
+    fresh: bool  # the first since a reset
+    started_s: float  # of the model, by the stopwatch
     model_s: float
+
+    @property
+    def kept(self) -> list[int] | None:
+        return self.prediction.kept
 
 
 class Planner:
@@ -77,7 +88,7 @@ class Planner:
             return self._frames.due(stamp_s, early_share=0)
         return self._frames.due(stamp_s)
 
-    def plan(self, stamp_s: float, images: Sequence[Array], instruction: str) -> Plan | None:
+    def plan(self, stamp_s: float, images: Sequence[Array | bytes], instruction: str) -> Plan | None:
         """None if the arm reported nothing at the time of this frame."""
         window = self.history.window(stamp_s, self._step_s)
         if window is None:
@@ -96,15 +107,17 @@ class Planner:
         prediction = self._call(images, instruction, poses.proprio(measured[-1], fingers_rad[-1]), keep)
         model_s = self._stopwatch_s() - started_s
         actions = self.space.to_base_twists(prediction.actions, measured[-1])
+        chunk, gate = Chunk(stamp_s, self._step_s, actions), self._gate
+        plan = Plan(chunk, prediction, gate.reason, gate.travel_m, self._fresh, started_s, model_s)
         self._fresh, self._gripper_changes = False, len(set(actions[:, 6] > 0.5)) > 1
-        return Plan(Chunk(stamp_s, self._step_s, actions), prediction.kept, self._gate.reason, model_s)
+        return plan
 
     def sent(self, stamp_s: float, delay_s: float) -> None:
         """The chunk left `delay_s` after its frame came. In open loop, the next look waits until it has played."""
         if self._open_loop:
             self._frames.next_s = stamp_s + delay_s + self._frames.period_s
 
-    def _call(self, images: Sequence[Array], instruction: str, proprio: Array, keep: float) -> Prediction:
+    def _call(self, images: Sequence[Array | bytes], instruction: str, proprio: Array, keep: float) -> Prediction:
         space = self.space
         state = None if space.proprio == "none" else proprio
         return self._predict(images, instruction, state, keep, space.view_weights, space.center_crop)

@@ -9,12 +9,6 @@ from adp_ros.policy.pruning import Quotas, view_quotas
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
 
 
-def llm_flops(shape: Shape, sequence: int) -> int:
-    """The ADP paper's cost model. It leaves out the towers, and counts one of attention's two products."""
-    width = shape.width
-    return shape.layers * (2 * sequence**2 * width + 8 * sequence * width**2 + 6 * sequence * width * shape.mlp_width)
-
-
 def mean_llm_flops(shape: Shape, sequence: int, views: int, keep: float, pruned_share: float) -> float:
     visual = views * shape.view_tokens
     if sequence <= visual + ACTION_TOKENS:
@@ -25,7 +19,7 @@ def mean_llm_flops(shape: Shape, sequence: int, views: int, keep: float, pruned_
     if not 0 <= pruned_share <= 1:
         raise AdpError(f"The pruned share is {pruned_share}; give a number from 0 to 1.")
     dropped = visual - sum(view_quotas(keep, views, shape.view_tokens, None) or [visual])
-    return (1 - pruned_share) * llm_flops(shape, sequence) + pruned_share * llm_flops(shape, sequence - dropped)
+    return (1 - pruned_share) * shape.llm_flops(sequence) + pruned_share * shape.llm_flops(sequence - dropped)
 
 
 def counted_flops(shape: Shape, views: int, prompt_tokens: int, quotas: Quotas | None) -> int:

@@ -8,13 +8,16 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.timer import Timer
 from std_msgs.msg import Header
 
-from adp_ros.nodes import messages, topics
+from adp_ros.data import decode, topics
+from adp_ros.nodes import messages
 from adp_ros.settings import PARAMETERS, resolve
 
 HEARTBEAT_S = 0.04
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class GraphNode(Node):
@@ -28,6 +31,7 @@ class GraphNode(Node):
             given[key] = self.declare_parameter(key, spec["default"], about).value
         self.settings = resolve(given)
         self._diagnostics = self.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, 10)
+        self._timings = self.create_publisher(DiagnosticArray, topics.TIMING, 50)
         self.every(1.0, self.publish_health)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
@@ -39,6 +43,12 @@ class GraphNode(Node):
 
     def health_report(self) -> DiagnosticArray:
         return messages.to_report(messages.header(time.time()), self.get_fully_qualified_name(), *self.health())
+
+    def publish_timing(self, node: str, stamp: Header, **times_s: float) -> None:
+        """When a frame, or its chunk, passed through this node."""
+        if self._timings.get_subscription_count():
+            values = {key: messages.since_ms(decode.seconds(stamp.stamp), time_s) for key, time_s in times_s.items()}
+            self._timings.publish(messages.to_report(stamp, node, "", values))
 
     def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
         """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""

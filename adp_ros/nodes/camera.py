@@ -12,8 +12,9 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from adp_ros.control.poses import Array
 from adp_ros.control.views import Stamper
+from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import capture, images, messages, topics
+from adp_ros.nodes import capture, images, messages
 from adp_ros.nodes.base import GraphNode
 from adp_ros.settings import CAMERAS
 
@@ -94,7 +95,10 @@ class Camera(GraphNode):
     def _publish(self, view: str, stamp_s: float, frame: Array) -> None:
         if frame.shape[1::-1] != capture.SIZE:
             frame = cv2.resize(frame, capture.SIZE, interpolation=cv2.INTER_AREA)
-        self._views[view].publish(images.to_image(messages.header(stamp_s, view), frame))
+        image, sent_s = images.to_image(messages.header(stamp_s, view), frame), time.time()
+        self._views[view].publish(image)
+        if view == "scene":
+            self.publish_timing("camera", image.header, sent_ms=sent_s)
         if feed := self._feeds.get(view):
             sample, now_s = frame[::4].tobytes(), time.monotonic()
             if sample != feed.sample:
@@ -105,7 +109,7 @@ class Camera(GraphNode):
         for view, publisher in self._views.items():
             if view == "scene" or publisher.get_subscription_count():
                 frame = self._sim.render(np.asarray(state.position), view)
-                self._publish(view, messages.seconds(state.header.stamp), frame)
+                self._publish(view, decode.seconds(state.header.stamp), frame)
 
     def _capture(self, view: str, source: str) -> None:
         feed = self._feeds[view]
@@ -130,14 +134,14 @@ class Camera(GraphNode):
                 return
             if sources[0].topic_type not in DECODERS:
                 raise AdpError(f"{topic} carries {sources[0].topic_type}. Name an Image or CompressedImage topic.")
-            kind, decode = DECODERS[sources[0].topic_type]
+            kind, to_rgb = DECODERS[sources[0].topic_type]
 
             def relay(message: Image | CompressedImage) -> None:
                 if time.monotonic() - self._feeds[view].last_s < MIN_GAP_S:
                     return
-                stamp_s = stamper.stamp_s(messages.seconds(message.header.stamp), time.time())
+                stamp_s = stamper.stamp_s(decode.seconds(message.header.stamp), time.time())
                 try:
-                    self._publish(view, stamp_s, decode(message))
+                    self._publish(view, stamp_s, to_rgb(message))
                 except (AdpError, cv2.error) as error:
                     if not self._feeds[view].frames:
                         raise AdpError(f"Cannot use the camera on {topic}. {error}") from error

@@ -11,8 +11,9 @@ from contextlib import closing
 from pathlib import Path
 
 from adp_ros.arms import jaco2_sdk
+from adp_ros.data import topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import supervisor, topics
+from adp_ros.nodes import supervisor
 from adp_ros.nodes.client import connected
 from adp_ros.settings import CAMERAS, Settings
 

@@ -13,13 +13,13 @@ TIMEOUT_S = 5.0
 
 
 @contextmanager
-def connected(settings: Settings) -> Iterator[None]:
+def connected(settings: Settings, like_node: str = "") -> Iterator[None]:
     """rclpy, started with the same discovery as the nodes."""
     if importlib.util.find_spec("rclpy") is None:
         raise AdpError(
             "rclpy is missing. Source your ROS 2 install, or without one install this package's [ros] extra."
         )
-    os.environ.update(graph.environment(settings))
+    os.environ.update(graph.environment(settings, like_node))
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
@@ -32,7 +32,7 @@ def connected(settings: Settings) -> Iterator[None]:
 
 def call(service: str, settings: Settings) -> str:
     """Call one of the driver's services, and return its answer."""
-    with connected(settings):
+    with connected(settings, like_node="driver"):  # off shared memory, so that joining holds up no node
         import rclpy
         from std_srvs.srv import Trigger
 

@@ -1,6 +1,8 @@
 """The driver node: the only one that touches the arm."""
 
+import contextlib
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -22,13 +24,15 @@ from adp_ros.control.controller import Command
 from adp_ros.control.poses import Array
 from adp_ros.control.stops import STOPS, State
 from adp_ros.control.tracking import TICK_S
+from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import graph, messages, topics
+from adp_ros.nodes import graph, messages
 from adp_ros.nodes.base import GraphNode
 from adp_ros.settings import check_ready_to_run
 
 STATUS_S = 0.5  # and at every change
 MAX_CLOCK_STEP_S = 0.05
+REAL_TIME_PRIORITY = 20  # below the kernel's interrupt threads, which USB needs
 
 
 class Driver(GraphNode):
@@ -40,6 +44,9 @@ class Driver(GraphNode):
             from adp_ros.nodes.simulation import Simulation  # a real arm needs no MuJoCo
 
             self._sim = Simulation(self)
+        else:  # before the arm's thread and owner process start, so that they inherit it
+            with contextlib.suppress(PermissionError):
+                os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(REAL_TIME_PRIORITY))
         self._arm: Arm = self._sim.arm if self._sim else RemoteArm(settings)
         self._dry_run = settings["dry_run"] == "true"
         self._controller = controller = make_controller(settings, self._arm.info)
@@ -47,6 +54,7 @@ class Driver(GraphNode):
         self._start_pose = self._sim.start_pose if self._sim else settings["start_pose"]
         self._end_s, self._clock_offset_s, self._detail = math.inf, _clock_offset_s(), ""
         self._reported = (controller.state, 0)
+        self._unplayed: list[tuple[Header, float]] = []  # chunks since the last tick, and when each came
 
         self._twists = self.create_publisher(TwistStamped, topics.COMMANDED_TWIST, 20)
         self._commanded = self.create_publisher(PoseStamped, topics.COMMANDED_POSE, 20)
@@ -92,10 +100,11 @@ class Driver(GraphNode):
 
     def _on_chunk(self, message: MultiDOFJointTrajectory) -> None:
         self._check_clock()
-        if chunk := messages.from_chunk(message, self._frame):
-            self._controller.receive(chunk, time.time())
-        else:
+        now_s, chunk = time.time(), decode.chunk(message, self._frame)
+        if chunk is None:
             self._controller.stop("bad_chunk")
+        elif self._controller.receive(chunk, now_s):
+            self._unplayed.append((message.header, now_s))
 
     def _start(self) -> None:
         self._controller.check_start()
@@ -129,6 +138,7 @@ class Driver(GraphNode):
 
     def _tick(self) -> None:
         now_s, controller = time.time(), self._controller
+        unplayed, self._unplayed = self._unplayed, []
         self._check_clock()
         if controller.watchdog.ready and self.settings["duration"]:
             self._end_s = min(self._end_s, time.monotonic() + self.settings["duration"])
@@ -140,11 +150,12 @@ class Driver(GraphNode):
             controller.stop(fault.reason)
             self._report_changes()
             return self._publish_twist(now_s, np.zeros(6))
-        command = controller.tick(now_s, state)
-        self._report_changes()
         if self._sim:
             self._sim.publish_scene(now_s)
+        command = controller.tick(now_s, state)
+        self._report_changes()
         self._arm.send(command.twist, command.gripper_open)
+        commanded_s = time.time()
 
         stamp = messages.header(now_s, self._frame)
         self._publish_twist(now_s, command.twist)
@@ -152,6 +163,8 @@ class Driver(GraphNode):
         self._measured.publish(messages.to_pose(stamp, state.pose))
         angles_rad = [*state.joints_rad.tolist(), *state.fingers_rad.tolist()]
         self._joints.publish(JointState(header=stamp, name=self._arm.info.joint_names, position=angles_rad))
+        for frame, received_s in unplayed if controller.state is State.RUNNING else []:
+            self.publish_timing("driver", frame, received_ms=received_s, commanded_ms=commanded_s)
         if self._dry_run and controller.state is State.RUNNING:
             self.get_logger().info(_in_words(command), throttle_duration_sec=0.5)
         if self._sim and self._sim.tick(controller, now_s):

@@ -17,6 +17,15 @@ NODES = ("driver", "camera", "inference")  # in the order in which they are told
 CONNECTED = "Connected to a"  # the driver logs this, then the model
 
 
+def nodes(settings: Settings) -> tuple[str, ...]:
+    if not settings["record"]:
+        return NODES
+    folder = Path(settings["record"]).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AdpError(f"{folder} exists, and a recording overwrites nothing. Choose another record:= folder.")
+    return (*NODES, "recorder")
+
+
 def node_arguments(name: str) -> list[str]:
     """What follows the Python interpreter on a node's command line."""
     return ["-m", "adp_ros.nodes", name]

@@ -1,13 +1,13 @@
 """The inference node. Callbacks only store what arrives; one worker thread owns the model and the planner."""
 
 import gc
+import json
 import threading
 import time
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image, JointState
@@ -16,12 +16,13 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.control.assembly import check_space, make_gate, make_planner
 from adp_ros.control.history import History, Series
-from adp_ros.control.planner import Plan, Planner
+from adp_ros.control.planner import Planner
 from adp_ros.control.stops import State
 from adp_ros.control.views import Matcher
+from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import messages, topics
-from adp_ros.nodes.base import GraphNode
+from adp_ros.nodes import messages, reports
+from adp_ros.nodes.base import LATCHED, GraphNode
 from adp_ros.nodes.images import from_image
 from adp_ros.settings import check_instruction
 
@@ -41,6 +42,7 @@ class Inference(GraphNode):
 
         self._chunks = self.create_publisher(MultiDOFJointTrajectory, topics.CHUNK, 4)
         self._traces = self.create_publisher(DiagnosticArray, topics.TRACE, 20)
+        self._runs = self.create_publisher(String, topics.RUN, LATCHED)
         self._holds = self.create_publisher(Header, topics.HOLD, 4)
         self.create_subscription(
             PoseStamped, topics.COMMANDED_POSE, partial(self._on_pose, self._history.commanded), 20
@@ -57,18 +59,18 @@ class Inference(GraphNode):
 
     def _on_pose(self, series: Series, message: PoseStamped) -> None:
         self._base_frame = message.header.frame_id
-        series.add(messages.seconds(message.header.stamp), messages.from_pose(message))
+        series.add(decode.seconds(message.header.stamp), decode.pose(message))
 
     def _on_joints(self, message: JointState) -> None:
-        self._history.fingers_rad.add(messages.seconds(message.header.stamp), np.array(message.position[-2:]))
+        self._history.fingers_rad.add(decode.seconds(message.header.stamp), decode.fingers_rad(message))
 
     def _on_status(self, message: DiagnosticArray) -> None:
-        self._arm_follows = messages.from_report(message).get("state") in (State.WAITING.value, State.RUNNING.value)
+        self._arm_follows = decode.report(message).get("state") in (State.WAITING.value, State.RUNNING.value)
 
     def _on_image(self, matcher: Matcher[Image], view: str, message: Image) -> None:
-        if images := matcher.add(view, messages.seconds(message.header.stamp), message):
+        if images := matcher.add(view, decode.seconds(message.header.stamp), message):
             with self._changed:
-                self._newest = images, time.monotonic()
+                self._newest = images, time.time()
                 self._changed.notify()
 
     def _on_instruction(self, message: String) -> None:
@@ -94,13 +96,14 @@ class Inference(GraphNode):
         matcher = Matcher[Image](space.views)
         for view in space.views:
             self.create_subscription(Image, topics.image(view), partial(self._on_image, matcher, view), 1)
+        self._runs.publish(String(data=json.dumps(reports.run(self.settings, policy, space, instruction))))
         gc.freeze()
         with self._changed:
             self._instruction, self._views = self._instruction or instruction, planner.space.views
         self.get_logger().info(f"Ready on {policy.device}: {self._instruction}")
 
         def has_work() -> bool:
-            due = self._newest and planner.due(messages.seconds(self._newest[0][0].header.stamp))
+            due = self._newest and planner.due(decode.seconds(self._newest[0][0].header.stamp))
             return bool(due) or self._instruction != instruction
 
         while True:
@@ -119,31 +122,16 @@ class Inference(GraphNode):
         if not self._arm_follows:
             planner.reset()  # the way home, or a stop, says nothing about the task
         stamp = Header(stamp=images[0].header.stamp, frame_id=self._base_frame)
-        plan = planner.plan(messages.seconds(stamp.stamp), [from_image(image) for image in images], instruction)
+        plan = planner.plan(decode.seconds(stamp.stamp), [from_image(image) for image in images], instruction)
         if plan is None:
             return
         if self.settings["extra_latency_s"]:
             time.sleep(self.settings["extra_latency_s"])
         if instruction == self._instruction:
-            self._chunks.publish(messages.to_chunk(stamp, plan.chunk))
-            delay_s = time.monotonic() - came_s
-            planner.sent(plan.chunk.stamp_s, delay_s)
-            self._traces.publish(
-                messages.to_report(stamp, "inference", plan.reason, _trace(policy, planner, plan, delay_s))
-            )
+            chunk, sent_s = messages.to_chunk(stamp, plan.chunk), time.time()
+            self._chunks.publish(chunk)
+            planner.sent(plan.chunk.stamp_s, sent_s - came_s)
+            frames_s = [decode.seconds(image.header.stamp) for image in images]
+            trace = reports.trace(policy, planner, plan, instruction, frames_s, came_s, sent_s)
+            self._traces.publish(messages.to_report(stamp, "inference", plan.reason, trace))
             self._calls += 1
-
-
-def _trace(policy: "Policy", planner: Planner, plan: Plan, delay_s: float) -> dict[str, object]:
-    from adp_ros.policy.preprocess import CROP_SIDE
-
-    return {
-        "pruned": plan.kept is not None,
-        "reason": plan.reason,
-        "tokens": policy.visual_tokens if plan.kept is None else len(plan.kept),
-        "model_ms": f"{plan.model_s * 1e3:.3f}",
-        "node_ms": f"{delay_s * 1e3:.3f}",
-        "kept": " ".join(map(str, plan.kept or [])),
-        "grid": policy.shape.grid,
-        "crop": f"{CROP_SIDE if planner.space.center_crop else 1:.5f}",
-    }

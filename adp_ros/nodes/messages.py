@@ -1,10 +1,7 @@
-"""Between standard ROS messages and our arrays."""
+"""From our arrays to standard ROS messages. data/decode.py goes the other way."""
 
 from collections.abc import Mapping
-from itertools import pairwise
-from typing import Any
 
-import numpy as np
 from builtin_interfaces.msg import Duration, Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PoseStamped, Transform, Twist
@@ -12,23 +9,14 @@ from scipy.spatial.transform import Rotation
 from std_msgs.msg import Header
 from trajectory_msgs.msg import MultiDOFJointTrajectory, MultiDOFJointTrajectoryPoint
 
-from adp_ros.control.chunks import CHUNK_STEPS, Chunk
+from adp_ros.control.chunks import Chunk
 from adp_ros.control.poses import Array
-
-CHUNK_JOINTS = ["tool", "gripper"]
-
-
-def seconds(time: Time | Duration) -> float:
-    return float(time.sec + time.nanosec / 1e9)
+from adp_ros.data.decode import CHUNK_JOINTS
 
 
 def header(stamp_s: float, frame_id: str = "") -> Header:
     sec, nanosec = divmod(round(stamp_s * 1e9), 10**9)
     return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame_id)
-
-
-def _xyz(vector: Any) -> list[float]:
-    return [vector.x, vector.y, vector.z]
 
 
 def to_twist(twist: Array) -> Twist:
@@ -44,11 +32,6 @@ def to_pose(stamp: Header, pose: Array) -> PoseStamped:
     position.x, position.y, position.z = pose[:3].tolist()
     turn.x, turn.y, turn.z, turn.w = Rotation.from_rotvec(pose[3:]).as_quat().tolist()
     return message
-
-
-def from_pose(message: PoseStamped) -> Array:
-    turn = message.pose.orientation
-    return np.array([*_xyz(message.pose.position), *Rotation.from_quat([*_xyz(turn), turn.w]).as_rotvec()])
 
 
 def to_chunk(stamp: Header, chunk: Chunk) -> MultiDOFJointTrajectory:
@@ -67,22 +50,6 @@ def to_chunk(stamp: Header, chunk: Chunk) -> MultiDOFJointTrajectory:
     return message
 
 
-def from_chunk(message: MultiDOFJointTrajectory, base_frame: str) -> Chunk | None:
-    """None unless it is 8 evenly spaced steps of our two joints, in the base frame."""
-    points = message.points
-    if list(message.joint_names) != CHUNK_JOINTS or message.header.frame_id not in ("", base_frame):
-        return None
-    if len(points) != CHUNK_STEPS or any(not point.velocities or len(point.transforms) < 2 for point in points):
-        return None
-    steps_s = [b - a for a, b in pairwise(seconds(point.time_from_start) for point in points)]
-    if max(steps_s) - min(steps_s) > 1e-6:
-        return None
-    rows = [
-        [*_xyz(p.velocities[0].linear), *_xyz(p.velocities[0].angular), p.transforms[1].translation.x] for p in points
-    ]
-    return Chunk(seconds(message.header.stamp), steps_s[0], np.array(rows))
-
-
 def to_report(
     stamp: Header, name: str, text: str, values: Mapping[str, object], healthy: bool = True
 ) -> DiagnosticArray:
@@ -91,5 +58,5 @@ def to_report(
     return DiagnosticArray(header=stamp, status=[DiagnosticStatus(level=level, name=name, message=text, values=pairs)])
 
 
-def from_report(message: DiagnosticArray) -> dict[str, str]:
-    return {pair.key: pair.value for status in message.status for pair in status.values}
+def since_ms(stamp_s: float, *times_s: float) -> str:
+    return " ".join(f"{(time_s - stamp_s) * 1e3:.3f}" for time_s in times_s)

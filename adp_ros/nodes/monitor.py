@@ -9,8 +9,9 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 
+from adp_ros.data import decode, topics
 from adp_ros.measure.video import Video, dim_dropped
-from adp_ros.nodes import images, messages, topics
+from adp_ros.nodes import images
 
 TIMED_CALLS = 36_000  # the medians cover the last hour at most, which bounds the memory
 
@@ -59,10 +60,10 @@ class Monitor(Node):
         return f"{mode} ({trace['reason']}), {trace['tokens']} tokens, {float(trace['model_ms']):.1f} ms"
 
     def _on_status(self, message: DiagnosticArray) -> None:
-        self._status = messages.from_report(message)
+        self._status = decode.report(message)
 
     def _on_trace(self, message: DiagnosticArray) -> None:
-        trace, stamp_s = messages.from_report(message), messages.seconds(message.header.stamp)
+        trace, stamp_s = decode.report(message), decode.seconds(message.header.stamp)
         pruned = trace["pruned"] == "true"
         self._switches += trace["pruned"] != self._trace.get("pruned", "false")
         self._trace, self._first_s, self._last_s = trace, self._first_s or stamp_s, stamp_s
@@ -74,7 +75,7 @@ class Monitor(Node):
         self._times_ms["frame_to_chunk"].append((time.time() - stamp_s) * 1e3)
 
         if self._video and self._images:
-            image = min(self._images, key=lambda image: abs(messages.seconds(image.header.stamp) - stamp_s))
+            image = min(self._images, key=lambda image: abs(decode.seconds(image.header.stamp) - stamp_s))
             frame = images.from_image(image)
             if pruned:
                 frame = dim_dropped(

@@ -7,7 +7,8 @@ from sensor_msgs.msg import JointState
 from adp_ros.arms.sim import SimArm
 from adp_ros.control.controller import Controller
 from adp_ros.control.schedule import Schedule
-from adp_ros.nodes import messages, topics
+from adp_ros.data import topics
+from adp_ros.nodes import messages
 from adp_ros.nodes.base import GraphNode
 from adp_ros.sim.episodes import Episodes
 from adp_ros.sim.scene import FRAME_S

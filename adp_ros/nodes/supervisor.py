@@ -19,7 +19,7 @@ def supervise(settings: Settings, wait_a_moment: Callable[[], None], log: int) -
         signal.signal(number, lambda number, _: signals.append(number))
     processes = {}
     try:
-        for name in graph.NODES:
+        for name in graph.nodes(settings):
             processes[name] = start(name, settings, log)
         while not signals:
             for name, process in processes.items():

@@ -1,6 +1,8 @@
 """Open a checkpoint in the public OpenVLA-OFT layout, and refuse by name what we cannot run."""
 
+import hashlib
 import json
+import os
 import pickle
 import re
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from adp_ros.policy.layout import HEAD, PROPRIO
 
 # No Python files, which we never run, and no LoRA adapter, which the shards already contain.
 HUB_FILES = ["*.json", "model*.safetensors", "*_checkpoint.pt", "action_space.yaml"]
+END_BYTES = 1 << 20
 REFETCH = "Copy or download the checkpoint again."
 
 
@@ -67,6 +70,17 @@ class Checkpoint:
             return dict(json.loads(content))
         except (ValueError, TypeError) as error:
             raise self.damaged(name, error) from error
+
+    def fingerprint(self) -> str:
+        """Tells checkpoints apart without reading 15 GB: a hash of each file's size and its two ends."""
+        digest = hashlib.sha256()
+        for path in sorted({path for pattern in HUB_FILES for path in self.folder.glob(pattern) if path.is_file()}):
+            with path.open("rb") as file:
+                digest.update(file.read(END_BYTES))
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - END_BYTES, 0))
+                digest.update(file.read() + str(size).encode())
+        return digest.hexdigest()[:16]
 
     def damaged(self, name: str, error: Exception) -> AdpError:
         return AdpError(f"{self.folder / name} is truncated or damaged ({error!r}). {REFETCH}")

@@ -14,6 +14,7 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.jpeg import MAX_FRAME_SIDE
 from adp_ros.policy import memory, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.policy.engine import Engine, make_engine
@@ -29,7 +30,6 @@ from adp_ros.policy.weights import load_model
 from adp_ros.settings import Settings
 
 MAX_VIEWS = 2
-MAX_FRAME_SIDE = 8192
 MAX_RUNNERS = 8  # on CUDA each holds a graph and its memory
 
 
@@ -38,6 +38,7 @@ class Prediction:
     actions: Array  # (8, 7), in the units of the training data
     kept: list[int] | None  # ascending indices into all views' tokens; None if nothing was pruned
     stages_s: dict[str, float]  # preprocessing, vision, scoring, llm and other, which add up to the whole call
+    sequence: int = 0  # the tokens that entered Llama
 
 
 class Policy:
@@ -49,6 +50,7 @@ class Policy:
         self.model, self.shape, self.device = engine.model, engine.model.shape, engine.model.device
         self.text, self.action_space = text, space
         self.own_action_space = space  # what the checkpoint states, whatever the user chose
+        self.fingerprint = ""  # of the checkpoint's files
         self._engine, self._actions, self._proprio = engine, actions, proprio
         self._prompt: tuple[str, Prompt] | None = None
         self._runners: dict[Job, Runner] = {}
@@ -81,6 +83,7 @@ class Policy:
             )
         policy = cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
         policy.own_action_space = ActionSpace.find(None, opened.folder, key)
+        policy.fingerprint = opened.fingerprint()
         return policy
 
     @classmethod
@@ -105,20 +108,21 @@ class Policy:
     @torch.inference_mode()
     def predict(
         self,
-        images: Sequence[Array],
+        images: Sequence[Array | bytes],
         instruction: str,
         proprio: ArrayLike | None = None,
         keep: float = 1.0,
         view_weights: Sequence[float] | None = None,
         center_crop: bool = True,
     ) -> Prediction:
-        """`images` are RGB uint8, scene first. `proprio` is raw. `keep` is the share of visual tokens to keep."""
+        """`images` are RGB uint8 or JPEG bytes, scene first. `proprio` is raw. `keep` is a share of the tokens."""
         started_s = time.perf_counter()
         self._check_images(images)
         quotas = view_quotas(keep, len(images), self.shape.view_tokens, view_weights)
         state = self._normalise_proprio(proprio)
-        job = Job(tuple(image.shape[:2] for image in images), bool(center_crop), state is not None, quotas)
-        inputs = jpeg_step(images, self.shape.image_size) + ([] if state is None else [state])
+        frames = jpeg_step(images, self.shape.image_size)
+        job = Job(tuple(frame.shape[:2] for frame in frames), bool(center_crop), state is not None, quotas)
+        inputs = frames + ([] if state is None else [state])
         decoded_s = time.perf_counter()
 
         with memory.explained(self.model, self.device):
@@ -131,7 +135,8 @@ class Policy:
 
         stages_s = runner.stopwatch.stages_s(decoded_s)
         stages_s["preprocessing"] += decoded_s - started_s
-        return Prediction(actions, tokens, stages_s)
+        visual = len(tokens) if tokens else len(frames) * self.shape.view_tokens
+        return Prediction(actions, tokens, stages_s, 1 + visual + job.has_proprio + runner.prompt.rest.shape[1])
 
     def _runner(self, instruction: str, job: Job, inputs: Sequence[Array]) -> Runner:
         if self._prompt is None or self._prompt[0] != instruction:
@@ -143,8 +148,8 @@ class Policy:
             self._runners[job] = self._engine.runner(self._prompt[1], job, inputs)
         return self._runners[job]
 
-    def _check_images(self, images: Sequence[Array]) -> None:
-        for image in images:
+    def _check_images(self, images: Sequence[Array | bytes]) -> None:
+        for image in (image for image in images if not isinstance(image, bytes)):
             is_rgb = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
             if not is_rgb or not 0 < min(image.shape[:2]) <= max(image.shape[:2]) <= MAX_FRAME_SIDE:
                 raise AdpError(

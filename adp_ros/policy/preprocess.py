@@ -7,15 +7,13 @@ import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import cv2
 import numpy as np
-import simplejpeg
 import torch
 from torch import Tensor
 
+from adp_ros import jpeg
 from adp_ros.control.poses import Array
 
-JPEG_QUALITY = 95
 CROP_SIDE = float(np.sqrt(np.float32(0.9)))  # the crop keeps 90 % of the area
 CPU_BAND_PIXELS = 8
 
@@ -32,20 +30,18 @@ def preprocess(frame: Array, size: int, center_crop: bool) -> Array:
     return fit(torch.from_numpy(jpeg_step([frame], size)[0])).numpy()
 
 
-def jpeg_step(frames: Sequence[Array], size: int) -> list[Array]:
+def jpeg_step(frames: Sequence[Array | bytes], size: int) -> list[Array]:
     """New arrays, made side by side, since both JPEG libraries release the GIL."""
     others = [_HELPER.submit(_round_trip, frame, size) for frame in frames[1:]]
     return [_round_trip(frames[0], size), *(other.result() for other in others)]
 
 
-def _round_trip(frame: Array, size: int) -> Array:
+def _round_trip(frame: Array | bytes, size: int) -> Array:
+    if isinstance(frame, bytes):  # half-way there already
+        return jpeg.decode(frame)
     if frame.shape[:2] == (size, size):  # OFT skips the JPEG with the resize
         return frame.copy()
-    # Only this pair is bit-exact with TensorFlow: OpenCV cannot decode with the fast DCT, and simplejpeg
-    # encodes differently.
-    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
-    decoded: Array = simplejpeg.decode_jpeg(jpeg, fastdct=True, fastupsample=False)
-    return decoded
+    return jpeg.decode(jpeg.encode(frame))
 
 
 @functools.lru_cache(maxsize=8)

@@ -45,6 +45,10 @@ class Shape:
     def view_tokens(self) -> int:
         return self.grid**2
 
+    def llm_flops(self, sequence: int) -> int:
+        """The ADP paper's cost model. It leaves out the towers, and counts one of attention's two products."""
+        return self.layers * sequence * self.width * (2 * sequence + 8 * self.width + 6 * self.mlp_width)
+
 
 _DINO_MEAN, _DINO_STD = (0.484375, 0.455078125, 0.40625), (0.228515625, 0.2236328125, 0.224609375)
 _HALF = (0.5, 0.5, 0.5)

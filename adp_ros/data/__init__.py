@@ -1,0 +1,1 @@
+"""Bags, and what our messages mean. Needs no ROS."""

@@ -1,0 +1,29 @@
+"""OFT's JPEG step. Only this pair is bit-exact with TensorFlow.
+
+OpenCV cannot decode with the fast DCT, and simplejpeg encodes differently.
+"""
+
+import cv2
+import simplejpeg
+
+from adp_ros.control.poses import Array
+from adp_ros.errors import AdpError
+
+QUALITY = 95
+MAX_FRAME_SIDE = 8192
+
+
+def encode(frame: Array) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[
+        1
+    ].tobytes()
+
+
+def decode(jpeg: bytes) -> Array:
+    try:
+        if max(simplejpeg.decode_jpeg_header(jpeg)[:2]) > MAX_FRAME_SIDE:
+            raise ValueError(f"it is over {MAX_FRAME_SIDE} pixels a side")
+        frame: Array = simplejpeg.decode_jpeg(jpeg, fastdct=True, fastupsample=False)
+    except ValueError as error:
+        raise AdpError(f"An image given as bytes must be a whole JPEG, but: {error}.") from error
+    return frame
