@@ -24,7 +24,7 @@ from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.world import START_POSE
 
 FLOOD = """
-import sys, numpy, rclpy
+import sys, time, numpy, rclpy
 from std_msgs.msg import String
 from adp_ros.control.chunks import Chunk
 from adp_ros.nodes import images, messages
@@ -38,11 +38,12 @@ topic, message = {
 node = rclpy.create_node("flood", namespace=sys.argv[1])
 publisher = node.create_publisher(type(message), topic, 1)
 while not publisher.get_subscription_count():
-    pass
+    time.sleep(0.01)
 print(flush=True)
 try:
     while True:
         publisher.publish(message)
+        time.sleep(0.001)  # as fast as it could, it would take one of the two cores by itself
         if topic == "cam":
             message.data[0] = numpy.random.randint(256)
 except BaseException:
@@ -52,7 +53,7 @@ except BaseException:
 
 class Station(Graph):
     def __init__(self, folder, rig, *arguments):
-        self.rig, self.folder, self.camera, self._frame = rig, folder, "on", None
+        self.rig, self.folder, self.camera, self._frame, self.flooder = rig, folder, "on", None, None
         checkpoint = shutil.copytree(BUNDLED_POLICY, folder / "as real", dirs_exist_ok=True)
         space = checkpoint / "action_space.yaml"  # to the graph, the double is a real arm
         space.write_text(space.read_text().replace("made_for: sim", "made_for: real"))
@@ -75,6 +76,8 @@ class Station(Graph):
             self._frames.publish(images.to_image(messages.header(time.time()), self._frame))
 
     def close(self):
+        if self.flooder:
+            self.flooder.kill()
         super().close()
         self._renderer.close()
 
@@ -87,8 +90,7 @@ class Station(Graph):
 
     def start(self):
         """From a new scene, as an operator would once the fault is cleared."""
-        self.until(lambda: self.wait(0.05) or self.call("start").success, 30)
-        self.until(lambda: self.moving() and self.rig.twist.any())
+        self.until(lambda: self.wait(0.05) or (self.call("start").success and self.moving() and self.rig.twist.any()))
 
     def reset(self, seed=0):
         with self.rig.lock:
