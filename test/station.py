@@ -17,8 +17,8 @@ from rigs import DOUBLES
 from sensor_msgs.msg import Image
 
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.nodes import images, messages
-from adp_ros.settings import SIM_WORKSPACE_M
+from adp_ros.nodes import graph, images, messages
+from adp_ros.settings import SIM_WORKSPACE_M, resolve
 from adp_ros.sim import task
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.world import START_POSE
@@ -147,7 +147,9 @@ def flooded(node):
         station.wait(0.1)
         np.save(station.folder / "frame.npy", station._frame)
         command = [sys.executable, "-c", FLOOD, station.namespace, node, station.folder / "frame.npy"]
-        station.flooder = subprocess.Popen(command, stdout=subprocess.PIPE)
+        # Only frames need shared memory, where joining can stall the camera node, which is another fault.
+        profile = graph.environment(resolve({}), "" if node == "camera" else "driver")
+        station.flooder = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | profile)
         os.set_blocking(station.flooder.stdout.fileno(), False)
         station.until(station.flooder.stdout.read)
         station.start()

@@ -39,9 +39,8 @@ def test_each_fault_latches_a_named_stop_until_start(station):
             graph.suffer(name)
             moved_s = graph.rig.moved_s
             graph.wait(0.4)
-            reasons = (
-                [reason, "stale_chunk"] if name == "driver frozen" else [reason]
-            )  # whichever it sees first on waking
+            # A driver that wakes up names whichever of the two it sees first.
+            reasons = [reason, "stale_chunk"] if name == "driver frozen" else [reason]
             assert graph.status("stop_reason") in reasons and graph.rig.moved_s == moved_s, name
             assert not graph.rig.twist.any() and not graph.velocities_m_s()[-1].any(), name
 

@@ -19,6 +19,7 @@ from adp_ros.settings import Settings
 POLL_S = 0.02
 EXIT_S = 0.3  # for it to halt the arm and close the SDK
 RETRY_S, CLOSE_S = 2.0, 3.0
+RESCUING = owner.Phase(True, 5.0)  # connecting to halt an arm, which is soon tried again
 HUNG = "The arm's SDK stopped answering."
 
 
@@ -74,6 +75,7 @@ class RemoteArm:
         self.halt()
         self._closing.set()
         self._thread.join(CLOSE_S)
+        self._process.kill()  # if it still hangs
 
     def _tell(self, order: str, value: object = None) -> None:
         if self._state is not None:
@@ -101,7 +103,7 @@ class RemoteArm:
         self._pipe, theirs = Pipe()
         with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
             command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
-            process = subprocess.Popen(
+            self._process = process = subprocess.Popen(
                 command, env=self._environment, pass_fds=[theirs.fileno()], stdout=2, start_new_session=True
             )
         try:
@@ -121,7 +123,7 @@ class RemoteArm:
 
     def _listen(self, pipe: Connection) -> str:
         """Until the link ends. Returns why."""
-        heard_s, self._phase = time.monotonic(), owner.CONNECTING._replace(may_move=self._phase.may_move)
+        heard_s, self._phase = time.monotonic(), RESCUING if self._phase.may_move else owner.CONNECTING
         while self._phase.may_move or not self._closing.is_set():
             if not pipe.poll(POLL_S):
                 interrupted = self._closing.is_set() and self._phase == owner.INITIALISING
