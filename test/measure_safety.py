@@ -1,4 +1,4 @@
-"""The figures in docs/safety.md: `python test/measure_safety.py faults jaco2|kortex [REPEATS]`, or `soak [MINUTES]`."""
+"""Safety figures: `python test/measure_safety.py faults jaco2|kortex [REPEATS]`, or `soak [MINUTES]`."""
 
 import sys
 import tempfile
