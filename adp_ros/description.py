@@ -20,6 +20,13 @@ THREE_FINGERS = {
     "joint_finger_2": ("0.02226 -0.02707 -0.11482", "-1.570796327 0.649262482 -1.386140492"),
     "joint_finger_3": ("-0.02226 -0.02707 -0.11482", "-1.570796327 0.649262482 -1.755452162"),
 }
+# Our own cylinders for the spherical wrist's two links.
+SPHERICAL_LINKS = {"4": ("0 0 -0.06", "0 0 0"), "5": ("0 0.04 0", "1.5708 0 0")}
+SPHERICAL_LINK_M = 0.13
+
+
+def base_frame(model: str) -> str:
+    return f"{model}_link_base"
 
 
 def joint_names(model: str) -> list[str]:
@@ -39,10 +46,10 @@ def urdf(model: str) -> str:
         origins |= SPHERICAL_WRIST
         joint("joint_5").set("type", "revolute")
         joint("joint_5").findall("limit")[0].attrib.update(SPHERICAL_JOINT_5_RAD)
-        for name, length_m, origin in (("4", 0.13, ("0 0 -0.06", "0 0 0")), ("5", 0.13, ("0 0.04 0", "1.5708 0 0"))):
+        for name, origin in SPHERICAL_LINKS.items():
             for shape in robot.findall(f"link[@name='{model}_link_{name}']/*[geometry]"):
                 _place(shape, *origin)
-                shape.findall("geometry/*")[0].set("length", str(length_m))
+                shape.findall("geometry/*")[0].set("length", str(SPHERICAL_LINK_M))
     if model[5] == "3":
         origins |= THREE_FINGERS
         for part in [part for part in robot if "finger" in part.get("name", "") and part.attrib["name"][-1] == "2"]:

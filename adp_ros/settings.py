@@ -52,8 +52,7 @@ def _check_hardware(settings: Settings) -> None:
     for view, names in CAMERAS.items():
         if all(map(settings.get, names)):
             raise AdpError(f"Both {names[0]} and {names[1]} are set. Choose one source for the {view} view.")
-    has_scene, has_wrist = (any(map(settings.get, names)) for names in CAMERAS.values())
-    if has_wrist and not has_scene:
+    if camera_views(settings) == ["wrist"]:
         raise AdpError("A wrist camera needs a scene camera too. Set camera or camera_topic.")
     if settings["arm"] == "sim":
         settings["workspace"] = settings["workspace"] or SIM_WORKSPACE_M
@@ -67,6 +66,11 @@ def _check_hardware(settings: Settings) -> None:
             )
 
 
+def camera_views(settings: Settings) -> list[str]:
+    """Those that a device, stream, file or topic is set for."""
+    return [view for view, names in CAMERAS.items() if any(map(settings.get, names))]
+
+
 def workspace_corners_m(settings: Settings) -> tuple[list[float], list[float]]:
     low_m, high_m = settings["workspace"][::2], settings["workspace"][1::2]
     return [*low_m[:2], max(low_m[2], settings["table_z_m"] + FINGER_CLEARANCE_M)], high_m
@@ -78,7 +82,7 @@ def check_ready_to_run(settings: Settings) -> None:
         return
     if not settings["workspace"]:
         raise AdpError("A real arm needs a workspace. Teach one with `adp bringup`, or set workspace:= in metres.")
-    if not any(map(settings.get, CAMERAS["scene"])):
+    if "scene" not in camera_views(settings):
         raise AdpError("A real arm needs a camera. Set camera:=/dev/video0, or camera_topic:=.")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from rigs import Jaco2Rig, KortexRig, build_sdk
+from rigs import RIGS, build_sdk
 
 from adp_ros.arms.remote import RemoteArm
 from adp_ros.cli.main import main
@@ -118,7 +118,7 @@ def make_rig(sdk, tmp_path, monkeypatch):
     with ExitStack() as stack:
 
         def make(kind):
-            rig = stack.enter_context(closing({"jaco2": Jaco2Rig, "kortex": KortexRig}[kind](tmp_path, sdk)))
+            rig = stack.enter_context(closing(RIGS[kind](tmp_path, sdk)))
             for name, value in rig.environment.items():
                 monkeypatch.setenv(name, value)
             rig.connect = lambda **more: stack.enter_context(closing(RemoteArm(resolve(rig.settings | more))))

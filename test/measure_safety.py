@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from rigs import Jaco2Rig, KortexRig, build_sdk
+from rigs import RIGS, Jaco2Rig, build_sdk
 from station import FAULTS, Station
 
 from adp_ros.nodes.client import connected
@@ -18,7 +18,7 @@ from adp_ros.sim import task
 
 def faults(folder, kind, repeats="5"):
     with (
-        closing({"jaco2": Jaco2Rig, "kortex": KortexRig}[kind](folder, build_sdk(folder))) as rig,
+        closing(RIGS[kind](folder, build_sdk(folder))) as rig,
         ExitStack() as stack,
     ):
         station = None

@@ -225,3 +225,6 @@ class KortexRig(Rig):
                 "interconnect": {"gripper_feedback": {"motor": [motor]}},
             }
         return {}
+
+
+RIGS = {"jaco2": Jaco2Rig, "kortex": KortexRig}

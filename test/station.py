@@ -8,7 +8,6 @@ import struct
 import subprocess
 import sys
 import time
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -127,10 +126,6 @@ def now(action):
     return cause
 
 
-def send(number, node, station):
-    os.kill(station.pids()[node], number)
-
-
 def signalled(number, node):
     def cause(station):
         pid, began_s = station.pids()[node], time.monotonic()
@@ -181,7 +176,7 @@ NODES = {"camera": "camera_lost", "inference": "inference_lost", "driver": "driv
 FAULTS = {
     "stop called": ("requested", now(lambda s: s.call("stop")), nothing),
     **{
-        f"{node} frozen": (reason, signalled(signal.SIGSTOP, node), partial(send, signal.SIGCONT, node))
+        f"{node} frozen": (reason, signalled(signal.SIGSTOP, node), signalled(signal.SIGCONT, node))
         for node, reason in NODES.items()
     },
     **{f"{node} flooded, then stop": flooded(node) for node in NODES},

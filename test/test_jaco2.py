@@ -99,7 +99,6 @@ def test_what_cannot_be_driven_is_refused_by_name(rig, field, value, message):
 
 
 def test_a_spherical_wrist_three_fingers_and_low_stored_caps(rig):
-
     rig.reporting = False
     time.sleep(0.03)
     pose = Chain(description.urdf("j2s6s300")).pose(np.radians(rig.arm.joints_deg[:]))

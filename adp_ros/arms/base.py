@@ -2,6 +2,9 @@
 
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 
@@ -12,6 +15,14 @@ class ArmFault(AdpError):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+def finite(reported: ArrayLike) -> Array:
+    """Positions from an SDK, as an array."""
+    values = np.array(reported, float)
+    if not np.isfinite(values).all():
+        raise ArmFault("arm_lost", "The arm reported a position that is not a number. Switch it off and on.")
+    return values
 
 
 class Arm(Protocol):

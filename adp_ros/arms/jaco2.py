@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from adp_ros import description
 from adp_ros.arms import jaco2_sdk as sdk
-from adp_ros.arms.base import ArmFault
+from adp_ros.arms.base import ArmFault, finite
 from adp_ros.control.kinematics import Chain
 from adp_ros.control.poses import TOP_SPEEDS, ArmInfo, ArmState, Array, difference, lengths
 from adp_ros.control.tracking import TICK_S
@@ -143,8 +143,8 @@ class Jaco2:
         stored = self._get("GetClientConfigurations", sdk.ClientConfigurations)
         caps = zip((stored.MaxTranslationVelocity, stored.MaxOrientationVelocity), TOP_SPEEDS, strict=True)
         speed_m_s, turn_rad_s = (cap if 0 < cap < top else top for cap, top in caps)
-        names = description.joint_names(model)
-        return ArmInfo(model, f"{model}_link_base", names, urdf, (speed_m_s, turn_rad_s), True, self._needs())
+        frame, names = description.base_frame(model), description.joint_names(model)
+        return ArmInfo(model, frame, names, urdf, (speed_m_s, turn_rad_s), True, self._needs())
 
     def _needs(self) -> str:
         status = self._get("GetQuickStatus", sdk.QuickStatus)
@@ -163,12 +163,12 @@ class Jaco2:
 
     def _read_pose(self) -> None:
         report = self._get("GetCartesianPosition", sdk.CartesianPosition)
-        values, self._finger_units = self._finite(report.Coordinates), self._finite(report.Fingers[:2])
-        self._finger_units = np.append(self._finger_units, np.nan_to_num(report.Fingers[2]))  # garbage if there is none
+        values, third_units = finite(report.Coordinates[:]), np.nan_to_num(report.Fingers[2])  # garbage if absent
+        self._finger_units = np.append(finite(report.Fingers[:2]), third_units)
         self._pose = np.concatenate([values[:3], Rotation.from_euler("XYZ", values[3:]).as_rotvec()])  # not ROS's rpy
 
     def _read_joints(self) -> None:
-        self._joints_rad = np.radians(self._finite(self._get("GetAngularPosition", sdk.AngularPosition).Actuators[:6]))
+        self._joints_rad = np.radians(finite(self._get("GetAngularPosition", sdk.AngularPosition).Actuators[:6]))
 
     def _check_control(self) -> None:
         status = self._get("GetQuickStatus", sdk.QuickStatus)
@@ -197,11 +197,6 @@ class Jaco2:
             self._call("EraseAllTrajectories")
         elif self._in_control:
             self._excess_points = max(queued - MAX_QUEUED, 0)
-
-    def _finite(self, values: Any) -> Array:
-        if not np.isfinite(values := np.array(values[:], float)).all():
-            raise ArmFault("arm_lost", "The arm reported a position that is not a number. Switch it off and on.")
-        return np.array(values)
 
     def _get(self, name: str, kind: Any) -> Any:
         self._call(name, report := kind())

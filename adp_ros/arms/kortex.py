@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from adp_ros.arms.base import ArmFault
+from adp_ros.arms.base import ArmFault, finite
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
 
 PORT = 10000
 CALL_TIMEOUT_MS = 100  # the library would wait 10 s
-CONNECTION_TIMEOUT_MS = 250  # a twist persists, and if this process dies, only this stops the arm
+CONNECTION_TIMEOUT_MS = 250  # a twist persists, and once the cable is out, only this stops the arm
 READY_STATES = (7, 9)  # ready, and manually controlled, which twists are
 FINGERS_CLOSED_RAD = np.radians(80)  # a Jaco2's, so that proprio means the same on both
 INSTALL = (
@@ -71,10 +71,8 @@ class Kortex:
             )
         if self._fault and self._in_control:
             raise ArmFault("arm_fault", self._fault)
-        position_m = [base.tool_pose_x, base.tool_pose_y, base.tool_pose_z]
-        angles_deg = [base.tool_pose_theta_x, base.tool_pose_theta_y, base.tool_pose_theta_z]
-        if not np.isfinite([position_m, angles_deg]).all():
-            raise ArmFault("arm_lost", "The arm reported a position that is not a number. Switch it off and on.")
+        position_m = finite([base.tool_pose_x, base.tool_pose_y, base.tool_pose_z])
+        angles_deg = finite([base.tool_pose_theta_x, base.tool_pose_theta_y, base.tool_pose_theta_z])
         rotation = Rotation.from_euler("xyz", angles_deg, degrees=True)  # the reverse of a Jaco2's order
         self._has_gripper = len(motors) > 0
         return ArmState(

@@ -42,8 +42,7 @@ class Owner:
         while True:
             signal.setitimer(signal.ITIMER_REAL, TICK_LIMIT_S)
             try:
-                while self._driver.poll(0):
-                    self._obey(*self._driver.recv())
+                self._take_orders()
                 # poll() rounds up to whole milliseconds, so the last two are slept.
                 if due_s - time.monotonic() > 0.002:
                     self._driver.poll(due_s - time.monotonic() - 0.002)
@@ -55,8 +54,7 @@ class Owner:
                 if may_skip_read:  # on a slow link, points come first
                     may_skip_read = False
                 else:
-                    while self._driver.poll(0):  # a halt does not wait for the read
-                        self._obey(*self._driver.recv())
+                    self._take_orders()  # a halt does not wait for the read
                     self._driver.send(("state", self._link.read()))
                     may_skip_read = time.monotonic() > due_s
             except ArmFault as fault:
@@ -83,6 +81,10 @@ class Owner:
         if not (lengths(twist) <= np.array(self._link.info.top_speeds) * 1.001).all():  # the SDKs pass on even NaN
             raise ArmFault("arm_fault", f"The twist {twist} is beyond the arm's limits, and was not sent.")
         self._link.send(twist, gripper_open)
+
+    def _take_orders(self) -> None:
+        while self._driver.poll(0):
+            self._obey(*self._driver.recv())
 
     def _obey(self, order: str, value: Any) -> None:
         if order == "move":

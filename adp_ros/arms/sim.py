@@ -8,7 +8,7 @@ from adp_ros.control.tracking import TICK_S
 from adp_ros.sim.world import World
 
 MODEL = description.BASE_MODEL
-INFO = ArmInfo(MODEL, f"{MODEL}_link_base", description.joint_names(MODEL), description.urdf(MODEL))
+INFO = ArmInfo(MODEL, description.base_frame(MODEL), description.joint_names(MODEL), description.urdf(MODEL))
 
 
 class SimArm:

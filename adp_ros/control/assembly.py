@@ -15,7 +15,7 @@ from adp_ros.control.poses import ArmInfo
 from adp_ros.control.tracking import Booster
 from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
-from adp_ros.settings import CAMERAS, Settings, workspace_corners_m
+from adp_ros.settings import Settings, camera_views, workspace_corners_m
 
 
 def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
@@ -56,9 +56,9 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
         )
     if any(stated and "libero" in (stated.made_for, stated.proprio) for stated in (space, own_space)):
         raise AdpError("This checkpoint was made for LIBERO's arm and frames. Use it with `adp predict`, not a Jaco2.")
-    has = {view: any(map(settings.get, names)) for view, names in CAMERAS.items()}
-    if has["scene"] and has["wrist"] != ("wrist" in space.views):
-        cure = "Leave out the wrist camera" if has["wrist"] else "Set wrist_camera or wrist_camera_topic"
+    cameras = camera_views(settings)
+    if "scene" in cameras and ("wrist" in cameras) != ("wrist" in space.views):
+        cure = "Leave out the wrist camera" if "wrist" in cameras else "Set wrist_camera or wrist_camera_topic"
         raise AdpError(f"The action space has the views: {', '.join(space.views)}. {cure}.")
     if settings["arm"] != "sim" and settings["dry_run"] != "true":
         if any(stated and stated.made_for != "real" for stated in (space, own_space)):

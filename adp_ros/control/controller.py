@@ -58,29 +58,28 @@ class Controller:
 
     def receive(self, chunk: Chunk, now_s: float) -> bool:
         """Whether it will play."""
-        before = self._chunks
-        self._receive(chunk, now_s)
-        return self._chunks is not before and bool(self._chunks)
-
-    def _receive(self, chunk: Chunk, now_s: float) -> None:
         if self.state not in (State.WAITING, State.RUNNING) or not self.watchdog.ready:
-            return
+            return False
         sound = chunk.actions.shape == (CHUNK_STEPS, 7) and np.isfinite(chunk.actions).all() and 0 < chunk.step_s <= 1
         if not (sound and chunk.stamp_s <= now_s + MAX_STAMP_LEAD_S):
-            return self.stop("bad_chunk")
+            self.stop("bad_chunk")
+            return False
         if chunk.stamp_s <= self._accept_after_s:  # out of order, or planned before the last start or hold
-            return
+            return False
         if not self._limits.plausible(chunk.actions):
-            return self.stop("wrong_units")
+            self.stop("wrong_units")
+            return False
         self._accept_after_s = chunk.stamp_s
         open_loop = self._open_loop_age_s is not None
         if now_s >= (chunk.stamp_s + self._open_loop_age_s if self._open_loop_age_s else chunk.end_s):
-            return self.stop("late_chunk")
+            self.stop("late_chunk")
+            return False
         if open_loop:
             self._chunks = [replace(chunk, stamp_s=now_s)]
         else:
             self._chunks = [*self._chunks[1 - CHUNK_STEPS :], replace(chunk, stamp_s=min(chunk.stamp_s, now_s))]
         self.state = State.RUNNING
+        return True
 
     def hold(self, now_s: float) -> None:
         """Come to rest without a fault, and wait for a chunk whose frame is newer than this moment."""

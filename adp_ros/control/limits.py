@@ -23,6 +23,7 @@ class Limits:
     chain: Chain | None
 
     def plausible(self, actions: Array) -> bool:
+        # The first test keeps the squares in the second from overflowing.
         too_fast = np.abs(actions).max() > 1e6 or (lengths(actions[:, :6]) > WRONG_UNITS * np.array(TOP_SPEEDS)).any()
         return not too_fast and bool((np.abs(actions[:, 6] - 0.5) <= WRONG_UNITS / 2).all())
 

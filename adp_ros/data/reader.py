@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 import zstandard
 from mcap import records
 from mcap.exceptions import InvalidMagic, McapError
-from mcap.stream_reader import CRCValidationError, StreamReader
+from mcap.stream_reader import StreamReader
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 
@@ -26,15 +26,7 @@ from adp_ros.files import read_yaml
 
 FILE_NAME = re.compile(r"(.*?)(\d*)\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-CUT_OFF = (
-    McapError,
-    CRCValidationError,
-    struct.error,
-    zstandard.ZstdError,
-    sqlite3.DatabaseError,
-    RuntimeError,
-    KeyError,
-)
+CUT_OFF = (McapError, struct.error, zstandard.ZstdError, sqlite3.DatabaseError, RuntimeError, KeyError)
 
 
 @functools.cache

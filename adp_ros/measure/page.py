@@ -85,11 +85,11 @@ def _latency(axes: Axes, calls: dict[str, Array]) -> None:
 
 def _gate(axes: Axes, calls: dict[str, Array], reasons: list[str]) -> None:
     thin = np.array([part[0] for part in _parts(len(calls["time_s"]))])
-    time_s, delta_cm, pruned, reason = (calls[key][thin] for key in ("time_s", "delta_m", "pruned", "reason"))
+    time_s, delta_m, pruned, reason = (calls[key][thin] for key in ("time_s", "delta_m", "pruned", "reason"))
     shading = {"step": "post", "color": COLOURS["pruned"], "alpha": 0.18, "linewidth": 0, "label": "pruned"}
     axes.fill_between(time_s, 0, pruned, transform=axes.get_xaxis_transform(), **shading)  # type: ignore[arg-type]
     for i, name in enumerate(reasons):
-        axes.plot(time_s[reason == i], 100 * delta_cm[reason == i], ".", markersize=4, label=name)
+        axes.plot(time_s[reason == i], 100 * delta_m[reason == i], ".", markersize=4, label=name)
     axes.set(title="The gate: last window's travel δ, and each call's reason", xlabel="s", ylabel="cm")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 

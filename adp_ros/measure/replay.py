@@ -20,6 +20,7 @@ from adp_ros.policy import Policy
 
 SETTLE_NS = 10**9  # a call's other messages may be stored this much later than its trace
 HELD_FRAMES, HELD_POSES = 400, 60_000
+HISTORY_TOPICS = (topics.COMMANDED_POSE, topics.MEASURED_POSE, topics.JOINT_STATES)  # in the order of its series
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Recording:
         for view in views:
             self._frames.append(deque(maxlen=HELD_FRAMES))
             self._queues[topics.image(view)] = self._queues[topics.jpeg(view)] = self._frames[-1]
-        for topic in (topics.COMMANDED_POSE, topics.MEASURED_POSE, topics.JOINT_STATES):
+        for topic in HISTORY_TOPICS:
             self._queues[topic] = deque(maxlen=HELD_POSES)
 
     def calls(self, messages: Iterable[Message]) -> Iterator[Call]:
@@ -57,8 +58,7 @@ class Recording:
     def _assemble(self, message: Message) -> Iterator[Call]:
         stamp_s, report = message.stamp_s(), message.decode()
         trace = decode.report(report)
-        sources = (topics.COMMANDED_POSE, topics.MEASURED_POSE, topics.JOINT_STATES)
-        for series, topic, seen_ms in zip(self._history.series, sources, trace["seen_ms"].split(), strict=True):
+        for series, topic, seen_ms in zip(self._history.series, HISTORY_TOPICS, trace["seen_ms"].split(), strict=True):
             queue = self._queues[topic]
             while queue and queue[0].stamp_s() < stamp_s + float(seen_ms) / 1e3 + decode.SAME_STAMP_S:
                 sample = queue.popleft().decode()
@@ -95,7 +95,7 @@ def replay(
             continue
         if abs(plan.chunk.step_s - call.chunk.step_s) > 1e-6:
             raise AdpError("This checkpoint's rate differs from the recorded one's, so their steps cannot be compared.")
-        change, kept = plan.chunk.actions - call.chunk.actions, plan.prediction.kept
+        change, kept = plan.chunk.actions - call.chunk.actions, plan.kept
         flips = (plan.chunk.actions[:, 6] > 0.5) != (call.chunk.actions[:, 6] > 0.5)
         rows.extend([*lengths(change[:, :6]).max(axis=0), flips.mean(), np.abs(change).max()])
         rows.extend(

@@ -100,8 +100,8 @@ class Camera(GraphNode):
         if view == "scene":
             self.publish_timing("camera", image.header, sent_ms=sent_s)
         if feed := self._feeds.get(view):
-            sample, now_s = frame[::4].tobytes(), time.monotonic()
-            if sample != feed.sample:
+            now_s = time.monotonic()
+            if feed.can_freeze and (sample := frame[::4].tobytes()) != feed.sample:
                 feed.sample, feed.changed_s = sample, now_s
             feed.frames, feed.last_s, feed.unplugged = feed.frames + 1, now_s, False
 

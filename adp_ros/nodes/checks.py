@@ -15,7 +15,7 @@ from adp_ros.data import topics
 from adp_ros.errors import AdpError
 from adp_ros.nodes import supervisor
 from adp_ros.nodes.client import connected
-from adp_ros.settings import CAMERAS, Settings
+from adp_ros.settings import CAMERAS, Settings, camera_views
 
 UDEV_FOLDERS = [Path("/etc/udev/rules.d"), Path("/usr/lib/udev/rules.d"), Path("/lib/udev/rules.d")]
 UDEV_RULE = 'SUBSYSTEM=="usb", ATTR{idVendor}=="22cd", MODE:="666"'
@@ -79,7 +79,7 @@ def dds(settings: Settings) -> str:
 
 
 def camera(settings: Settings) -> str:
-    views = [view for view, names in CAMERAS.items() if any(map(settings.get, names))]
+    views = camera_views(settings)
     if not views and settings["arm"] == "sim":
         return "simulated"
     if not views:
@@ -110,13 +110,14 @@ def gpu(settings: Settings) -> str:
 
 def checkpoint(settings: Settings) -> str:
     from adp_ros.control.assembly import check_space, make_gate, make_planner
+    from adp_ros.control.chunks import CHUNK_STEPS
     from adp_ros.policy import Policy
 
     policy = Policy.from_settings(settings, spare_cores=2)
     space = check_space(settings, policy.action_space, policy.own_action_space)
     planner, instruction = make_planner(settings, policy.predict, space, make_gate(settings))
     model_s = planner.warm_up(instruction)
-    if model_s > MAX_MODEL_S and settings["replan_steps"] != 8:
+    if model_s > MAX_MODEL_S and settings["replan_steps"] != CHUNK_STEPS:
         raise AdpError(f"A call takes {model_s:.2f} s, too long for chunks to overlap. Use a GPU, or replan_steps:=8.")
     views = " and ".join(space.views)
     return f"made for {space.made_for}, {space.rate_hz:g} Hz, {views} view; a call takes {model_s * 1e3:.0f} ms"

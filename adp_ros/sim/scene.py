@@ -7,13 +7,14 @@ from xml.etree import ElementTree
 
 import mujoco
 
+from adp_ros import description
 from adp_ros.files import URDF
 
-ROBOT = "j2n6s200"
-ARM_JOINTS = [f"{ROBOT}_joint_{i}" for i in range(1, 7)]
-FINGER_JOINTS = [f"{ROBOT}_joint_finger_{i}" for i in (1, 2)]
+ROBOT = description.BASE_MODEL
+REPORTED_JOINTS = description.joint_names(ROBOT)
+ARM_JOINTS = REPORTED_JOINTS[:6]
 TIP_JOINTS = [f"{ROBOT}_joint_finger_tip_{i}" for i in (1, 2)]
-JOINTS = ARM_JOINTS + FINGER_JOINTS + TIP_JOINTS  # also the order of the servos
+JOINTS = REPORTED_JOINTS + TIP_JOINTS  # also the order of the servos
 TOOL = f"{ROBOT}_end_effector"
 PREFIX = "arm/"  # before the URDF's names in the MuJoCo model
 
@@ -66,7 +67,7 @@ def build_model() -> mujoco.MjModel:
             geom.conaffinity, geom.group = 0, COLLISION_GROUP
 
     scene = mujoco.MjSpec.from_string(TABLE)
-    scene.worldbody.add_frame().attach_body(arm.body(f"{ROBOT}_link_base"), PREFIX, "")
+    scene.worldbody.add_frame().attach_body(arm.body(description.base_frame(ROBOT)), PREFIX, "")
     scene.body(f"{PREFIX}{ROBOT}_link_6").add_camera(
         name="wrist", pos=[0.08, 0, -0.1], xyaxes=[0, 1, 0, -1, 0, 0.5], fovy=70
     )

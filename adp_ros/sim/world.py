@@ -20,7 +20,7 @@ class World:
     def __init__(self) -> None:
         self.model = scene.build_model()
         self.data = mujoco.MjData(self.model)
-        joints = [self.model.joint(scene.PREFIX + name) for name in scene.ARM_JOINTS + scene.FINGER_JOINTS]
+        joints = [self.model.joint(scene.PREFIX + name) for name in scene.REPORTED_JOINTS]
         self._qpos = np.array([joint.qposadr[0] for joint in joints])
         self._arm_dofs = np.array([joint.dofadr[0] for joint in joints[:6]])
         self._low_rad, self._high_rad = np.array([j.range if j.limited[0] else (-np.inf, np.inf) for j in joints]).T
