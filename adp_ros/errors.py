@@ -1,7 +1,18 @@
 """The one exception that users are meant to read."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+CURES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some of your disk quota",
+    errno.EFBIG: "Raise the limit on a file's size",
+    errno.EACCES: "Give your user permission",
+    errno.EPERM: "Give your user permission",
+    errno.EROFS: "Mount the disk for writing",
+    errno.ENAMETOOLONG: "Use a shorter name",
+}
 
 
 class AdpError(ValueError):
@@ -14,3 +25,17 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> AdpError:
     close = difflib.get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     return AdpError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(names)}.")
+
+
+def cure(error: OSError) -> str:
+    """What to do about a failed file operation, as the first half of a sentence."""
+    return CURES.get(error.errno or 0, "Check the path and its disk")
+
+
+def explain(error: AdpError | OSError) -> str:
+    """For the last line of a process. Any path can be refused at any call, so not every call says so itself."""
+    if isinstance(error, AdpError):
+        return str(error)
+    if error.filename is None:
+        return f"The system refused an operation: {error}."
+    return f"Cannot use '{error.filename}' ({error.strerror}). {cure(error)}, or choose another path."

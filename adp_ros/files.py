@@ -23,9 +23,20 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "adp_ro
 URDF = SHARE / "urdf" / "jaco2.urdf"
 
 
+def user_path(text: str | Path) -> Path:
+    """A path as a user typed it. A shell leaves `~` alone after `:=`, and a file always does."""
+    try:
+        path = Path(text).expanduser()
+    except RuntimeError:
+        raise AdpError(f"'{text}' starts with the home folder of a user who does not exist. Correct it.") from None
+    if "\0" in str(path):
+        raise AdpError(f"{str(text)!r} holds a zero byte, which no path can. Correct it.")
+    return path
+
+
 def checkpoint_folder(name: str | Path) -> Path | None:
     """None for a Hub name."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := user_path(name)).is_dir():
         return folder
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(name)):
         raise AdpError(f"There is no checkpoint folder at '{name}'. Give a folder, or a Hub name like 'owner/model'.")

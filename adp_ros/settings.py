@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from adp_ros.errors import AdpError, unknown
-from adp_ros.files import CONFIG, read_yaml
+from adp_ros.files import CONFIG, read_yaml, user_path
 
 # Every name in PARAMETERS, None if not set; and `stated`, the names that were given.
 Settings: TypeAlias = dict[str, Any]
 
 PARAMETERS = read_yaml(CONFIG / "parameters.yaml")
 OF_GATE = tuple(name for name in PARAMETERS if name.startswith("gate_"))
+FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 MAX_INSTRUCTION_CHARACTERS = 500
 CONSOLE_PORTS = range(8780, 8800)
 CAMERAS = {"scene": ("camera", "camera_topic"), "wrist": ("wrist_camera", "wrist_camera_topic")}
@@ -40,7 +41,7 @@ def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
 def stated(given: Mapping[str, object]) -> dict[str, str]:
     """The params_file, then what was given."""
     texts = _known(given)
-    return _read_params_file(Path(texts["params_file"]).expanduser()) | texts if texts.get("params_file") else texts
+    return _read_params_file(user_path(texts["params_file"])) | texts if texts.get("params_file") else texts
 
 
 def resolve(given: Mapping[str, object]) -> Settings:
@@ -54,7 +55,7 @@ def resolve(given: Mapping[str, object]) -> Settings:
     if settings["role"] == "teleop":
         settings["device"] = settings["device"] or "keyboard"
     if settings["device"] == "joystick":  # it moves the arm by itself, and we only watch
-        settings["dry_run"] = "true"
+        settings["dry_run"] = True
     _check_hardware(settings)
     _check_network(settings)
     if not re.fullmatch(r"/|(/?[A-Za-z_]\w*)(/[A-Za-z_]\w*)*/?", settings["namespace"], re.ASCII):
@@ -114,8 +115,8 @@ def camera_views(settings: Settings) -> list[str]:
 
 def has_distractors(settings: Settings) -> bool:
     """A policy that was taught on a few demonstrations gets the plain table on which they are recorded."""
-    if settings["distractors"]:
-        return bool(settings["distractors"] == "true")
+    if settings["distractors"] is not None:
+        return bool(settings["distractors"])
     return not settings["checkpoint"] and settings["role"] != "teleop"
 
 
@@ -177,6 +178,10 @@ def _convert(name: str, text: str) -> Any:
     spec = PARAMETERS[name]
     if not text:
         return None
+    if "flag" in spec:
+        if text.lower() not in FLAGS:
+            raise AdpError(f"{name} is '{text}'; give true or false.")
+        return FLAGS[text.lower()]
     if "choices" in spec:
         if text.lower() not in spec["choices"]:
             raise unknown(name, text, spec["choices"])

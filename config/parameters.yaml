@@ -67,7 +67,7 @@ namespace:
 distractors:
   description: Whether the simulator's table holds every task's objects. Not set, only for the bundled policy.
   default: ""
-  choices: ["true", "false"]
+  flag: true
 role:
   description: Which nodes run here. `robot` and `policy` split them over two machines, and `teleop` has no policy.
   default: all
@@ -107,11 +107,11 @@ episodes:
 record_frames:
   description: Whether a recording holds the frames that the model saw, which `adp replay` needs.
   default: "true"
-  choices: ["true", "false"]
+  flag: true
 dry_run:
   description: Run everything and show the commands, but never take control of the arm.
   default: "false"
-  choices: ["true", "false"]
+  flag: true
 start_pose:
   description: Where the home service goes, as x,y,z in metres and a rotation vector in radians. `adp bringup` teaches it.
   default: ""
@@ -190,7 +190,7 @@ open_loop_age_s:
 compile:
   description: On CUDA, compile the model and replay it as CUDA graphs.
   default: "true"
-  choices: ["true", "false"]
+  flag: true
 threads:
   description: CPU threads for the model. Not set, all cores but two, which the other nodes need.
   default: ""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.errors import AdpError
+from adp_ros.files import user_path
 
 # The command layer, and the comm layer that it opens: as the official SDK names them, and as kinova-ros does.
 LIBRARIES = {
@@ -91,7 +92,7 @@ def find(choice: str | None) -> Path:
     """The command layer, in the chosen folder or the usual ones."""
     folders = FOLDERS + os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     if choice:
-        chosen = Path(choice).expanduser()
+        chosen = user_path(choice)
         folders = [str(chosen.parent)] if chosen.is_file() else [str(chosen), str(chosen / "API")]
     for folder in (Path(folder).absolute() for folder in folders if folder):
         for command, comm in LIBRARIES.items():

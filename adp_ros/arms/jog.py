@@ -14,7 +14,7 @@ from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
 
 # Slow, but above a Jaco2's dead band. There is no workspace yet: the user's eye and the step's size stand in for it.
-JOGGING = {"max_speed_m_s": 0.04, "max_turn_rad_s": 0.25, "workspace": [-2, 2] * 3, "dry_run": "false"}
+JOGGING = {"max_speed_m_s": 0.04, "max_turn_rad_s": 0.25, "workspace": [-2, 2] * 3, "dry_run": False}
 GRIP_S, MOVE_S = 3.0, 6.0
 
 

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
                 with memory.explained(model, device):
                     status.update(f"Timing {precision.name}")
                     views = (1, 2) if options.all else (options.views or 1,)
-                    tables += bench.tables(precision, settings["compile"] == "true", views)
+                    tables += bench.tables(precision, settings["compile"], views)
             except (AdpError, RuntimeError) as error:  # the tables that are done are still worth having
                 if not tables:
                     raise

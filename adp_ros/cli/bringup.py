@@ -8,22 +8,24 @@ from typing import Any
 
 import yaml
 
-from adp_ros.cli.options import add_settings, read_settings
+from adp_ros.cli.options import add_settings, path_option, read_settings
 from adp_ros.errors import AdpError
 
 CARRIED = ("arm", "sdk", "address", "table_z_m", "gripper_open_rad")  # settings that the saved file repeats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("arm.yaml"), help="a new params_file (default: arm.yaml)")
+    parser.add_argument(
+        "--out", type=path_option, default=Path("arm.yaml"), help="a new params_file (default: arm.yaml)"
+    )
     parser.add_argument("--firmware-home", action="store_true", help="offer a Jaco2's own home move, even if homed")
     parser.add_argument("--skip-check", action="store_true", help="go straight to teaching")
     add_settings(parser)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    settings, out = read_settings(options), options.out.expanduser()
-    if settings["arm"] == "sim" or settings["dry_run"] == "true":
+    settings, out = read_settings(options), options.out
+    if settings["arm"] == "sim" or settings["dry_run"]:
         raise AdpError("This moves a real arm. Give arm:=jaco2 or arm:=kortex, without dry_run.")
     if not sys.stdin.isatty():
         raise AdpError("This moves the arm on your word, so it needs a terminal. Run it in one.")

@@ -1,9 +1,9 @@
 """Inspect recorded demonstrations, or export them as a LeRobot v3 data set."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
+from adp_ros.cli.options import path_option
 from adp_ros.errors import AdpError
 from adp_ros.measure import tables
 
@@ -18,13 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_subparsers(dest="job", required=True)
     info, export = (jobs.add_parser(name, help=summary, description=summary) for name, summary in JOBS.items())
     for job in (info, export):
-        job.add_argument("folder", type=Path, metavar="DIR", help="recorded by `adp teleop`, or a LeRobot v3 data set")
+        job.add_argument(
+            "folder", type=path_option, metavar="DIR", help="recorded by `adp teleop`, or a LeRobot v3 data set"
+        )
         job.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
         # Suppressed, so that leaving it out here does not undo `adp dataset --json info`.
         job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
-    info.add_argument("--sheet", type=Path, help="a new .jpg or .png file (default: DIR/contact_sheet.jpg, redrawn)")
-    export.add_argument("place", type=Path, nargs="?", metavar="OUT", help="the same as --out")
-    export.add_argument("--out", type=Path, help="a new or empty folder")
+    info.add_argument(
+        "--sheet", type=path_option, help="a new .jpg or .png file (default: DIR/contact_sheet.jpg, redrawn)"
+    )
+    export.add_argument("place", type=path_option, nargs="?", metavar="OUT", help="the same as --out")
+    export.add_argument("--out", type=path_option, help="a new or empty folder")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -32,10 +36,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.data.review import review
     from adp_ros.data.sources import need_lerobot_extra
 
-    folder = options.folder.expanduser()
+    folder = options.folder
     space = ActionSpace.find(options.action_space, folder, "") if options.action_space else None
     if options.job == "info":
-        sheet = options.sheet and options.sheet.expanduser()
+        sheet = options.sheet
         if sheet and (
             sheet.suffix.lower() not in (".jpg", ".jpeg", ".png") or sheet.exists() or not sheet.parent.is_dir()
         ):
@@ -47,7 +51,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     from adp_ros.data.lerobot_writer import export
 
-    return export(folder, (options.out or options.place).expanduser(), space)
+    return export(folder, options.out or options.place, space)
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -4,11 +4,10 @@ import argparse
 import time
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adp_ros.cli import libero
-from adp_ros.cli.options import MODEL, add_settings, count, read_settings
+from adp_ros.cli.options import MODEL, add_settings, count, path_option, read_settings
 from adp_ros.errors import AdpError, unknown
 from adp_ros.measure.tables import as_text
 from adp_ros.settings import Settings, has_distractors
@@ -16,7 +15,7 @@ from adp_ros.settings import Settings, has_distractors
 if TYPE_CHECKING:
     from adp_ros.measure.episode import Scene
 
-LIVE_ONLY = {"arm": "sim", "dry_run": "false", "role": "all"} | dict.fromkeys(
+LIVE_ONLY = {"arm": "sim", "dry_run": False, "role": "all"} | dict.fromkeys(
     ["camera", "camera_topic", "duration", "record", "device", "dataset"]
 )
 DEFAULT_EPISODES, MAX_VIDEOS, MAX_LISTED = 100, 20, 20
@@ -31,13 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stress", type=str.lower, choices=("moved", "held"), help="move the object, or hold the arm, in mid-reach")
     add("--paired", action="store_true", help="run the same scenes unpruned too, and give the change")
     add("--ablations", action="store_true", help="the whole table of gates, keeps and rankings, and its plot")
-    add("--out", type=Path, metavar="DIR", help="store episodes here, go on from them, and film the failures")
+    add("--out", type=path_option, metavar="DIR", help="store episodes here, go on from them, and film the failures")
     add("--suite", type=str.lower, help="a LIBERO suite, such as libero_spatial, in place of our simulator")
     add_settings(parser, "keep", "seed", *MODEL)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    is_random, options.out = options.gate == "random", options.out and options.out.expanduser()
+    is_random = options.gate == "random"
     if is_random != (options.pruned_share is not None):
         raise AdpError("--gate random and --pruned-share go together. Give both or neither.")
     if options.ablations and (not options.out or options.gate or options.stress or options.suite):
@@ -61,7 +60,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.task not in (None, "all", *TASKS):
         raise unknown("task", options.task, ["all", *TASKS])
     if options.ablations:  # a CUDA graph would go on ranking as it was captured
-        settings["compile"] = "false"
+        settings["compile"] = False
     started_s = time.perf_counter()
     with open_lines(options.out, "episodes.jsonl") as lines, closing(Evaluator(settings, Ledger(lines))) as evaluator:
         scenes = _scenes(options.task, settings, evaluator.player.space.instruction)

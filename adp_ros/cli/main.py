@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import sys
 from importlib.util import find_spec
 from typing import Any
@@ -25,7 +26,7 @@ from adp_ros.cli import (
     train,
     trials,
 )
-from adp_ros.errors import AdpError, unknown
+from adp_ros.errors import AdpError, explain, unknown
 from adp_ros.nodes.graph import find_python
 from adp_ros.nodes.roles import ROBOT_MODULE
 
@@ -58,7 +59,8 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse alone takes -2e-05 for an option
 
 
-def main(arguments: list[str] | None = None) -> int:
+def make_parser() -> tuple[Parser, dict[str, Parser]]:
+    """With each subcommand's own parser."""
     parser = Parser(prog="adp", description="OpenVLA-OFT with ADP visual-token pruning, on a Kinova Jaco2.")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
@@ -66,24 +68,32 @@ def main(arguments: list[str] | None = None) -> int:
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         subparser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
         module.add_arguments(subparser)
+    return parser, subparsers.choices
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser, subparsers = make_parser()
     options, rest = parser.parse_known_args(arguments)
     try:
         for word in rest:
             if word.startswith("-") or "settings" not in options:
-                raise unknown("option", word, subparsers.choices[options.command]._option_string_actions)
+                raise unknown("option", word, subparsers[options.command]._option_string_actions)
             options.settings.append(word)
         module = COMMANDS[options.command]
         if module is not call and find_spec(ROBOT_MODULE) is None:  # colcon's `adp` starts in the system's Python
             python = find_python(ROBOT_MODULE)
             os.execv(python, [python, "-m", "adp_ros", *(arguments or sys.argv[1:])])
         result = module.run(options)
-    except AdpError as error:
-        print(f"adp {options.command}: {error}", file=sys.stderr)
+        print(json.dumps(result) if options.json else module.describe(result), flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
+        return 128 + signal.SIGPIPE
+    except (AdpError, OSError) as error:
+        print(f"adp {options.command}: {explain(error)}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
         print(f"adp {options.command}: {error.name} is not installed. {NO_MODEL}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
-    print(json.dumps(result) if options.json else module.describe(result))
+        return 128 + signal.SIGINT
     return 1 if result.get("error") else 0

@@ -1,7 +1,10 @@
 """Options that are also settings of the graph, so that both share one description and one check."""
 
 import argparse
+from pathlib import Path
 
+from adp_ros.errors import AdpError
+from adp_ros.files import user_path
 from adp_ros.settings import PARAMETERS, Settings, describe_parameter, parse_arguments, resolve
 
 MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype")
@@ -20,6 +23,14 @@ def given_settings(options: argparse.Namespace) -> dict[str, object]:
 
 def read_settings(options: argparse.Namespace) -> Settings:
     return resolve(given_settings(options))
+
+
+def path_option(text: str) -> Path:
+    """argparse would replace the message of any other error."""
+    try:
+        return user_path(text)
+    except AdpError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def count(text: str) -> int:

@@ -1,15 +1,16 @@
 """Predict one chunk of actions from image files."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from adp_ros.cli.options import MODEL, add_settings, read_settings
+from adp_ros.cli.options import MODEL, add_settings, path_option, read_settings
 from adp_ros.errors import AdpError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--image", nargs="+", action="extend", type=Path, required=True, help="scene, then wrist")
+    parser.add_argument(
+        "--image", nargs="+", action="extend", type=path_option, required=True, help="scene, then wrist"
+    )
     parser.add_argument("--instruction", required=True, help="the task, in words")
     parser.add_argument("--proprio", nargs="+", type=float, metavar="X", help="the arm's raw state")
     parser.add_argument("--keep", help="the share of visual tokens to keep (default: all)")
@@ -25,14 +26,14 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     settings, images = read_settings(options), []
     for path in options.image:
-        image = cv2.imread(str(path.expanduser()), cv2.IMREAD_COLOR_RGB) if path.expanduser().is_file() else None
+        image = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) if path.is_file() else None
         if image is None:
             raise AdpError(f"Cannot read an image from '{path}'. Give an existing PNG or JPEG file.")
         images.append(image)
 
     from adp_ros.policy import Policy
 
-    policy = Policy.from_settings(settings | {"compile": "false"})  # compiling for one call would only cost time
+    policy = Policy.from_settings(settings | {"compile": False})  # compiling for one call would only cost time
     space = policy.action_space
     weights = options.view_weights or (space.view_weights if space else None)
     crop = (not space or space.center_crop) if options.center_crop is None else options.center_crop

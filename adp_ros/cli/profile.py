@@ -1,17 +1,17 @@
 """Show where the time went in a recorded run, or compare two."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
+from adp_ros.cli.options import path_option
 from adp_ros.errors import AdpError
 from adp_ros.measure import tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("bag", type=Path, help="a rosbag2 folder, or an .mcap or .db3 file")
-    parser.add_argument("other", type=Path, nargs="?", help="a second one, to compare with the first")
-    parser.add_argument("--html", type=Path, metavar="F.html", help="also write a page with plots")
+    parser.add_argument("bag", type=path_option, help="a rosbag2 folder, or an .mcap or .db3 file")
+    parser.add_argument("other", type=path_option, nargs="?", help="a second one, to compare with the first")
+    parser.add_argument("--html", type=path_option, metavar="F.html", help="also write a page with plots")
     parser.add_argument("--namespace", help="which graph, if a bag holds several")
     parser.add_argument(
         "--budget", action="append", default=[], metavar="NAME=MOST", help="exit with 1 above it: overhead_ms.p99=30"
@@ -25,10 +25,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.measure.profile import profile
 
     budgets = [tables.parse_budget(part) for text in options.budget for part in text.split(",")]
-    page = options.html and options.html.expanduser()
+    page = options.html
     if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
         raise AdpError(f"Cannot write the page {page}. Give an .html name in a folder that exists.")
-    bags = [Bag(path.expanduser()) for path in (options.bag, options.other) if path]
+    bags = [Bag(path) for path in (options.bag, options.other) if path]
     with Console(stderr=True).status("Reading"):
         runs = [profile(bag, options.namespace) for bag in bags]
     result = runs[0][0] if len(runs) == 1 else {"a": runs[0][0], "b": runs[1][0]}

@@ -1,10 +1,9 @@
 """Run a recorded bag under another checkpoint, gate or keep ratio, and show how actions and cost change."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from adp_ros.cli.options import MODEL, add_settings, given_settings
+from adp_ros.cli.options import MODEL, add_settings, given_settings, path_option
 from adp_ros.errors import AdpError
 from adp_ros.measure import tables
 from adp_ros.settings import OF_GATE, resolve
@@ -15,7 +14,7 @@ CHANGEABLE = (*RECORDED[:-1], "instruction", "compute", "compile", "threads", "n
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("bag", type=Path, help="recorded with frames; what you leave unset is as it was then")
+    parser.add_argument("bag", type=path_option, help="recorded with frames; what you leave unset is as it was then")
     add_settings(parser, "gate", "keep", "instruction", *MODEL, "namespace")
 
 
@@ -32,7 +31,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.measure.profile import choose_namespace
 
     with Console(stderr=True).status("Replaying"):
-        found = (m for m in Bag(options.bag.expanduser()) if m.topic.endswith(f"/{topics.RUN}"))
+        found = (m for m in Bag(options.bag) if m.topic.endswith(f"/{topics.RUN}"))
         runs = {
             m.topic.rpartition("/")[0] or "/": r
             for m in found
@@ -60,7 +59,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         space = check_space(settings, policy.action_space, policy.own_action_space)
         planner = make_planner(settings, policy.predict, space, make_gate(settings))
         planner.warm_up(settings["instruction"] or recorded["instruction"])
-        bag = Bag(options.bag.expanduser())
+        bag = Bag(options.bag)
         return replay(bag, namespace, policy, planner, settings["instruction"]) | {"notes": bag.notes}
 
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from adp_ros.cli.options import add_settings, read_settings
+from adp_ros.cli.options import add_settings, path_option, read_settings
 from adp_ros.nodes import roles
 from adp_ros.nodes.client import connected
 from adp_ros.nodes.supervisor import supervise
@@ -16,7 +16,9 @@ from adp_ros.settings import PARAMETERS, Settings, describe_parameter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--video", type=Path, metavar="F.mp4", help="save the frames, with dropped tokens dimmed")
+    parser.add_argument(
+        "--video", type=path_option, metavar="F.mp4", help="save the frames, with dropped tokens dimmed"
+    )
     add_settings(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "settings:\n" + "\n".join(f"  {name}:=\n      {describe_parameter(name)}" for name in PARAMETERS)
@@ -39,7 +41,7 @@ def launch(settings: Settings, video_path: Path | None = None) -> dict[str, Any]
         from adp_ros.measure.video import Video
         from adp_ros.nodes.monitor import Monitor
 
-        video = Video(video_path.expanduser()) if video_path else None
+        video = Video(video_path) if video_path else None
         monitor, executor = Monitor(settings["namespace"], settings["arm"], video), SingleThreadedExecutor()
         executor.add_node(monitor)
         console = Console(stderr=True, soft_wrap=True)

@@ -5,10 +5,9 @@ import dataclasses
 import math
 import shlex
 import time
-from pathlib import Path
 from typing import Any
 
-from adp_ros.cli.options import count
+from adp_ros.cli.options import count, path_option
 from adp_ros.errors import AdpError
 from adp_ros.settings import resolve
 
@@ -17,9 +16,15 @@ MAX_FRAMES = 200_000  # 38 kB each, on disk
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("dataset", nargs="?", type=_path, metavar="DIR", help="episodes from `adp teleop`, or a LeRobot v3 data set")
+    add(
+        "dataset",
+        nargs="?",
+        type=path_option,
+        metavar="DIR",
+        help="episodes from `adp teleop`, or a LeRobot v3 data set",
+    )
     add("--base", help="`tiny`, an OFT checkpoint, or openvla/openvla-7b (the default with a DIR)")
-    add("--out", type=_path, required=True, help="a new folder for the checkpoint, or that of a run to resume")
+    add("--out", type=path_option, required=True, help="a new folder for the checkpoint, or that of a run to resume")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
         "--steps", type=count, help="default: 3000 for `tiny` on a DIR; without one, 1.5 million samples"
@@ -43,10 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="of the frozen weights (default: bfloat16 on a GPU, else float32)",
     )
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _whole(text: str) -> int:

@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from adp_ros.cli.options import add_settings, count, given_settings
+from adp_ros.cli.options import add_settings, count, given_settings, path_option
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.measure.lines import open_lines
@@ -30,7 +30,7 @@ SHARED = ("arm", "namespace", "discovery")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="DIR", help="for outcomes and bags; the same command goes on")
+    add("--out", type=path_option, required=True, metavar="DIR", help="for outcomes and bags; the same command goes on")
     add("--task", action="append", required=True, metavar="WORDS", help="an instruction; give it once for each task")
     add("--compare", nargs="+", default=["gate:=off", "gate:=guarded"], metavar="SETTINGS", help="default: %(default)s")
     add("--trials", type=count, default=30, help="of each task under each setting (default: %(default)s)")
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     if not sys.stdin.isatty():
         raise AdpError("It needs a terminal, where the operator starts and judges each trial.")
-    out, given, tasks = options.out.expanduser(), given_settings(options), list(dict.fromkeys(options.task))
+    out, given, tasks = options.out, given_settings(options), list(dict.fromkeys(options.task))
     settings = {(task, label): _settings(given, task, label) for task in tasks for label in options.compare}
     conditions = {label: _conditions(settings[tasks[0], label]) for label in options.compare}
     if len({tuple(one[name] for name in SHARED) for one in settings.values()}) > 1:

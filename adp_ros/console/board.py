@@ -63,7 +63,7 @@ class Board:
         health = {name: self._fresh(self._prefix + name, now_s) for name in self._nodes}
         said = {pair.key: pair.value for node in health.values() if node for pair in node.values}
         return {
-            "arm": settings["arm"] + " (dry run)" * (settings["dry_run"] == "true"),
+            "arm": settings["arm"] + " (dry run)" * settings["dry_run"],
             "namespace": settings["namespace"],
             "simulated": settings["arm"] == "sim",
             "has_policy": settings["role"] != "teleop",

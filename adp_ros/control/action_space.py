@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
-from adp_ros.files import CONFIG, read_yaml
+from adp_ros.files import CONFIG, read_yaml, user_path
 
 FILE = "action_space.yaml"
 # These fields tune inference, and say nothing about the data.
@@ -66,7 +66,7 @@ class ActionSpace(BaseModel):
         """The user's choice, else the checkpoint's own, else the shipped one that claims its data set."""
         shipped = {path.stem: path for path in sorted((CONFIG / "action_spaces").glob("*.yaml"))}
         if choice:
-            path = shipped.get(str(choice).lower(), Path(choice).expanduser())
+            path = shipped.get(str(choice).lower(), user_path(choice))
             if not path.is_file():
                 raise unknown("action_space", choice, [*shipped, "the path of a YAML file"])
             return cls.read(path)

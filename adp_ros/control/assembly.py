@@ -36,7 +36,7 @@ def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
         Chain(arm.urdf) if arm.urdf else None,
     )
     open_loop_age_s = settings["open_loop_age_s"] if settings["replan_steps"] == CHUNK_STEPS else None
-    dry_run = settings["dry_run"] == "true"
+    dry_run = settings["dry_run"]
     booster = Booster() if arm.falls_short and not dry_run else None
     watchdog = Watchdog(settings["heartbeat_timeout_s"], ("camera",) if settings["role"] == "teleop" else WATCHED_NODES)
     return Controller(limits, watchdog, settings["blend"], open_loop_age_s, booster, dry_run)
@@ -66,7 +66,7 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
     if "scene" in cameras and ("wrist" in cameras) != ("wrist" in space.views):
         cure = "Leave out the wrist camera" if "wrist" in cameras else "Set wrist_camera or wrist_camera_topic"
         raise AdpError(f"The action space has the views: {', '.join(space.views)}. {cure}.")
-    if settings["arm"] != "sim" and settings["dry_run"] != "true":
+    if settings["arm"] != "sim" and not settings["dry_run"]:
         if any(stated and stated.made_for != "real" for stated in (space, own_space)):
             raise AdpError(
                 "This checkpoint was made for a simulator, and never moves a real arm. "

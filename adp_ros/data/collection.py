@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.data import episodes, topics
-from adp_ros.errors import AdpError
+from adp_ros.errors import AdpError, cure
 
 MAX_EPISODE_S = 600.0  # a recording that was forgotten must not fill the disk
 OTHER_CONTENT = ("meta/info.json", "config.json", "metadata.yaml")
@@ -90,5 +90,5 @@ class Collection:
             self.close()
             raise DiskError(
                 f"Cannot write to {self._dataset} ({error.strerror}). Its saved episodes are whole. "
-                "Free some space or choose another dataset:=, and run the same command again."
+                f"{cure(error)} or choose another dataset:=, and run the same command again."
             ) from error

@@ -19,7 +19,7 @@ from adp_ros.data.lerobot_reader import ACTION, IMAGES, INFO, RECORDED, SOURCE, 
 from adp_ros.data.lerobot_stats import LEVELS, count_levels, of_numbers, of_pictures
 from adp_ros.data.sources import progress
 from adp_ros.data.steps import Steps, read_with_notes
-from adp_ros.errors import AdpError
+from adp_ros.errors import AdpError, cure
 from adp_ros.files import sync
 
 FILES_PER_CHUNK = 1000
@@ -59,7 +59,7 @@ def export(folder: Path, out: Path, space: ActionSpace | None = None) -> dict[st
                 shutil.rmtree(made, ignore_errors=True)
             raise
     except OSError as error:
-        raise AdpError(f"Cannot write '{out}' ({error.strerror}). Free some space, or choose another --out.") from error
+        raise AdpError(f"Cannot write '{out}' ({error.strerror}). {cure(error)}, or choose another --out.") from error
     size_bytes = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     counts = {"episodes": len(found), "steps": sum(len(steps.actions) for steps in found)}
     return {"out": str(out), **counts, "megabytes": size_bytes / 1e6, "notes": notes}

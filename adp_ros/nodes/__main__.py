@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 
-from adp_ros.errors import AdpError
+from adp_ros.errors import AdpError, explain
 from adp_ros.processes import die_with_parent
 
 
@@ -38,8 +38,8 @@ def main(name: str) -> int:
             node.destroy_node()  # or its shared memory would stay behind, and stall the next run
         if failure:
             raise failure
-    except AdpError as error:
-        print(f"{name}: {error}", file=sys.stderr)
+    except (AdpError, OSError) as error:
+        print(f"{name}: {explain(error)}", file=sys.stderr)
         return 2
     except Exception:
         traceback.print_exc()

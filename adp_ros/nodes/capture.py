@@ -3,11 +3,11 @@
 import itertools
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import cv2
 
 from adp_ros.control.poses import Array
+from adp_ros.files import user_path
 from adp_ros.jpeg import FRAME_SIZE
 
 # One decoding thread, since each further one holds back a frame.
@@ -25,7 +25,7 @@ def public_name(source: str) -> str:
 
 def frames(source: str) -> Iterator[Array]:
     """RGB, each as soon as it exists. Ends when the source can no longer be read."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_file():
         yield from _loop(str(path))
         return

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
@@ -14,7 +13,7 @@ from adp_ros.control.stops import State
 from adp_ros.data import decode, topics
 from adp_ros.data.collection import Collection, DiskError
 from adp_ros.errors import AdpError
-from adp_ros.files import BUNDLED_POLICY, CONFIG
+from adp_ros.files import BUNDLED_POLICY, CONFIG, user_path
 from adp_ros.nodes import messages
 from adp_ros.nodes.base import LATCHED, GraphNode
 from adp_ros.nodes.service import offer
@@ -28,7 +27,7 @@ class Collector(GraphNode):
     def __init__(self) -> None:
         super().__init__("collector")
         settings, self._simulated = self.settings, self.settings["arm"] == "sim"
-        self._collection = collection = Collection(Path(settings["dataset"]).expanduser(), self.get_namespace())
+        self._collection = collection = Collection(user_path(settings["dataset"]), self.get_namespace())
         self._alone, self._views = settings["role"] == "teleop", camera_views(settings) or ["scene"]
         self._instruction = settings["instruction"] or ActionSpace.read(BUNDLED_POLICY / FILE).instruction
         self._status: dict[str, str] = {}

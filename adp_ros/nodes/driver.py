@@ -39,7 +39,7 @@ class Driver(GraphNode):
 
             self._sim = Simulation(self)
         self._arm: Arm = self._sim.arm if self._sim else RemoteArm(settings)
-        self._dry_run = settings["dry_run"] == "true"
+        self._dry_run = settings["dry_run"]
         self._controller = controller = make_controller(settings, self._arm.info)
         self._frame = self._arm.info.base_frame
         self._start_pose = self._sim.start_pose if self._sim else settings["start_pose"]

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.serialization import deserialize_message
@@ -16,7 +15,8 @@ from std_msgs.msg import String
 from adp_ros.data import decode, topics
 from adp_ros.data.reader import Message
 from adp_ros.data.writer import BagWriter
-from adp_ros.errors import AdpError
+from adp_ros.errors import AdpError, cure
+from adp_ros.files import user_path
 from adp_ros.nodes import messages
 from adp_ros.nodes.base import LATCHED, GraphNode
 from adp_ros.settings import CAMERAS
@@ -30,7 +30,7 @@ class Recorder(GraphNode):
     def __init__(self) -> None:
         super().__init__("recorder")
         os.nice(10)  # the loop comes first
-        self._folder, self._written = Path(self.settings["record"]).expanduser(), 0
+        self._folder, self._written = user_path(self.settings["record"]), 0
         with self._writing():
             self._bag = BagWriter(self._folder)
         self._frames: dict[str, deque[Message]] = {}
@@ -39,7 +39,7 @@ class Recorder(GraphNode):
             store = partial(self._store, self.resolve_topic_name(topic), kind)
             qos = LATCHED if topic == topics.RUN else QUEUED
             self.create_subscription(messages.of_kind(kind), topic, store, qos, raw=True)
-        if self.settings["record_frames"] == "true":
+        if self.settings["record_frames"]:
             self._watch("scene")
         self.every(FLUSH_S, self._flush)
 
@@ -93,5 +93,5 @@ class Recorder(GraphNode):
         except OSError as error:
             raise AdpError(
                 f"Cannot write the bag in {self._folder} ({error.strerror}). What it holds so far can be read. "
-                "Free some space, or choose another record:= folder."
+                f"{cure(error)}, or choose another record:= folder."
             ) from error

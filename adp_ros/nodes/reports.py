@@ -2,12 +2,12 @@
 
 import itertools
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.planner import Plan, Planner
 from adp_ros.data.decode import FORMAT
+from adp_ros.files import user_path
 from adp_ros.nodes.capture import public_name
 from adp_ros.nodes.messages import since_ms
 from adp_ros.settings import PARAMETERS, Settings
@@ -26,7 +26,7 @@ def public(settings: Settings) -> Settings:
 def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: str) -> dict[str, Any]:
     shown = {name: value for name, value in public(settings).items() if name in PARAMETERS}
     for name in ("checkpoint", "action_space"):  # so that a replay finds them from any folder
-        if settings[name] and (path := Path(settings[name]).expanduser()).exists():
+        if settings[name] and (path := user_path(settings[name])).exists():
             shown[name] = str(path.absolute())
     if settings["dtype"] == "auto":
         shown["dtype"] = str(policy.model.llama.embed_tokens.dtype).removeprefix("torch.")

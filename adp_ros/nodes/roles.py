@@ -3,10 +3,8 @@
 `ros2 launch` imports this in the system's Python, so it may use only the standard library and PyYAML.
 """
 
-from pathlib import Path
-
 from adp_ros.errors import AdpError
-from adp_ros.files import checkpoint_folder
+from adp_ros.files import checkpoint_folder, user_path
 from adp_ros.settings import OF_GATE, PARAMETERS, Settings, camera_views, console_address
 
 ROBOT_MODULE = "simplejpeg"  # which every install of ours has, and a system's Python has not
@@ -43,7 +41,7 @@ def has_model(settings: Settings) -> bool:
 
 def check_launch(settings: Settings) -> None:
     if settings["record"]:
-        folder = Path(settings["record"]).expanduser()
+        folder = user_path(settings["record"])
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise AdpError(f"{folder} exists, and a recording overwrites nothing. Choose another record:= folder.")
     if has_model(settings) and settings["checkpoint"]:
@@ -80,7 +78,7 @@ def _check_teleop(settings: Settings) -> None:
         raise AdpError("device:=joystick is a real arm's own. Set arm:=, or choose another device.")
     if device == "keyboard" and not console_address(settings):
         raise AdpError("The keyboard works in the console. Leave out console:=off.")
-    if dataset and settings["dry_run"] == "true" and device != "joystick":
+    if dataset and settings["dry_run"] and device != "joystick":
         raise AdpError("A dry run moves nothing, so there is nothing to record. Leave out dataset or dry_run.")
     if dataset and alone and real and not settings["instruction"]:
         raise AdpError("Demonstrations need their task in words. Set instruction:=.")

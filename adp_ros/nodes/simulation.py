@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
@@ -14,6 +13,7 @@ from adp_ros.control.controller import Controller
 from adp_ros.control.schedule import Schedule
 from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
+from adp_ros.files import user_path
 from adp_ros.nodes import messages
 from adp_ros.nodes.base import LATCHED, GraphNode
 from adp_ros.settings import Settings, has_distractors
@@ -77,7 +77,7 @@ def _seeds(settings: Settings) -> Iterator[int]:
     from adp_ros.data import episodes
 
     used = set()
-    for episode in episodes.saved(Path(settings["dataset"]).expanduser()):
+    for episode in episodes.saved(user_path(settings["dataset"])):
         with suppress(AdpError):  # `adp dataset info` names a damaged one
             used.add(episodes.about(episode).get("seed"))
     return (seed for seed in itertools.count(DEMO_SEEDS + settings["seed"]) if seed not in used)

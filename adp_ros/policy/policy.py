@@ -95,7 +95,7 @@ class Policy:
             settings["dtype"],
             stats_key=settings["stats_key"],
             action_space=settings["action_space"],
-            compile=settings["compile"] == "true",
+            compile=settings["compile"],
         )
 
     @property
