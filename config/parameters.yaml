@@ -156,9 +156,6 @@ gate_source:
   description: Replaces which poses the preset's rule reads.
   default: ""
   choices: [commanded, measured]
-gate_signals:
-  description: Replaces which of our signals the preset uses, as a list of anchor, budget and disagreement, or none.
-  default: ""
 blend:
   description: How overlapping chunks combine. `mean` halves a chunk's weight for each newer one.
   default: mean

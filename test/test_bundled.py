@@ -10,8 +10,8 @@ from adp_ros.policy import Policy
 def test_it_succeeds_with_pruning_at_the_defaults(adp):
     result = adp("eval", "--episodes", 8, "--seed", 5000)
     assert result["episodes"] == 32 and result["success_rate"] >= 0.9 and min(result["tasks"].values()) >= 0.875
-    assert result["dropped_token_share"] == pytest.approx(result["pruned_share"] * 58 / 64)
-    assert result["dropped_token_share"] >= 0.4
+    assert result["dropped_token_share"] == pytest.approx(result["pruned_share"] * 0.5)
+    assert result["dropped_token_share"] >= 0.2
 
 
 @pytest.mark.parametrize("setting", ["extra_latency_s:=0.3", "replan_steps:=8"])

@@ -53,8 +53,8 @@ def test_the_demo_and_the_contracts_topics(launch, tmp_path):
     assert chunk.points[0].transforms[1].translation.x > 0.5 and chunk.points[7].velocities[0].linear.z < -0.02
     assert set(graph.stamps_s("trace")[3:-3]) <= set(graph.stamps_s("chunk"))
     traces = [decode.report(trace) for trace in graph.seen["trace"]]
-    assert {(trace["pruned"], trace["tokens"]) for trace in traces} == {("true", "6"), ("false", "64")}
-    assert {"refresh", "coarse", "gripping"} <= {trace["reason"] for trace in traces}
+    assert {(trace["pruned"], trace["tokens"]) for trace in traces} == {("true", "32"), ("false", "64")}
+    assert {"warm_up", "coarse", "gripping"} <= {trace["reason"] for trace in traces}
     assert len(graph.seen["joint_states"][0].position) == 8
     reporters = {report.status[0].name for report in graph.seen["/diagnostics"]}
     assert {f"/{graph.namespace}/{name}" for name in ("camera", "inference", "driver")} <= reporters

@@ -9,7 +9,7 @@ from test_controller import START, Rig
 
 from adp_ros.control import Gate, poses
 from adp_ros.control.action_space import ActionSpace
-from adp_ros.control.assembly import check_space, make_planner
+from adp_ros.control.assembly import check_space, make_gate, make_planner
 from adp_ros.errors import AdpError
 from adp_ros.files import CONFIG
 from adp_ros.policy import Policy
@@ -19,11 +19,11 @@ SPACE_FILE = CONFIG / "action_spaces/jaco2.yaml"
 SPACE = ActionSpace.read(SPACE_FILE)
 
 
-def planner_for(gate="guarded", actions=None, space=SPACE, signals=(), **settings):
+def planner_for(gate="guarded", actions=None, space=SPACE, **settings):
     def predict(images, instruction, proprio, keep, *_):
         return SimpleNamespace(actions=np.ones((8, 7)) if actions is None else actions, kept=None if keep == 1 else [0])
 
-    return make_planner(resolve(settings), predict, space, Gate.preset(gate, signals=signals))
+    return make_planner(resolve(settings), predict, space, Gate.preset(gate))
 
 
 def report(planner, stamp_s, commanded=START, measured=START):
@@ -153,11 +153,10 @@ def drive(planner, rig, calls):
     return plans
 
 
-@pytest.mark.parametrize("signals", [(), ("anchor", "budget")])
-def test_a_block_restores_full_vision_at_the_next_call(signals):
-    planner, rig = planner_for(signals=signals), Rig(delivered=0.8, workspace="-1,1,-1,1,0,1")
+def test_a_block_restores_full_vision_at_the_next_call():
+    planner, rig = planner_for(), Rig(delivered=0.8, workspace="-1,1,-1,1,0,1")
     reasons = [plan.reason for plan in drive(planner, rig, 20)][7:]
-    assert "coarse" in reasons[-5:] if signals else reasons == ["warm_up"] + ["coarse"] * 12
+    assert reasons == ["warm_up"] + ["coarse"] * 12
     rig.delivered = 0.0
     assert all(
         plan.kept is None and plan.reason in ("lagging", "still") for plan in drive(planner, rig, 18)
@@ -166,10 +165,35 @@ def test_a_block_restores_full_vision_at_the_next_call(signals):
     assert commanded[-1, 0] - commanded[0, 0] == pytest.approx(0.04, abs=0.001) and np.ptp(measured[:, 0]) == 0
 
 
-@pytest.mark.parametrize("signals", [(), ("anchor",)])
-def test_a_coming_grasp_restores_full_vision(signals):
+def test_a_coming_grasp_restores_full_vision():
     actions = np.ones((8, 7))
-    planner, rig = planner_for(actions=actions, signals=signals), Rig()
+    planner, rig = planner_for(actions=actions), Rig()
     drive(planner, rig, 10)
     actions[7, 6] = 0
     assert [plan.reason for plan in drive(planner, rig, 2)] == ["coarse", "gripping"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_answer_is_played_as_the_model_gave_it(seed):
+    rng, answers, settings = np.random.default_rng(seed), [], resolve({})
+
+    def predict(images, instruction, proprio, keep, *_):
+        gripper = np.full(8, rng.integers(2))
+        answers.append(np.column_stack([rng.uniform(-0.1, 0.1, (8, 6)) * rng.integers(2), gripper]))
+        return SimpleNamespace(actions=answers[-1].copy(), kept=None if keep == 1 else [keep])
+
+    planner = make_planner(settings, predict, SPACE, make_gate(settings))
+    plans = drive(planner, Rig(workspace="-1,1,-1,1,0,1"), 30)
+    np.testing.assert_array_equal([plan.chunk.actions for plan in plans], answers)
+    assert {plan.kept and plan.kept[0] for plan in plans} == {None, 0.5}
+
+
+@pytest.mark.parametrize(("answer", "reason"), [(1.2, ""), (-0.3, ""), (100, "wrong_units"), (-6, "wrong_units")])
+def test_a_gripper_in_other_units_stops_the_arm(answer, reason):
+    planner, rig = planner_for(actions=np.tile([0.0] * 6 + [answer], (8, 1))), Rig()
+    rig.run(0.01)
+    report(planner, rig.now_s)
+    chunk = planner.plan(rig.now_s, [], "").chunk
+    rig.controller.receive(chunk, rig.now_s)
+    assert rig.controller.stop_reason == reason
+    assert reason or set(chunk.actions[:, 6]) <= {0, 1}

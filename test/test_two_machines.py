@@ -105,7 +105,7 @@ def test_no_setting_of_either_side_is_silently_ignored():
     joined = join({"arm": "jaco2", "keep": 0.3, "record": "b"}, REAL | {"instruction": "go", "duration": 5})
     assert joined == whole(REAL | {"keep": 0.3, "record": "b", "instruction": "go"})
     for policy, robot, cure in [
-        ({"dry_run": True}, {}, "dry_run is true here.* robot side alone"),
+        ({"dry_run": True}, {}, "dry_run is True here.* robot side alone"),
         ({"max_speed_m_s": 0.05}, {"max_speed_m_s": 0.1}, "robot side alone"),
         ({"arm": "sim"}, REAL, "arm is sim here"),
         ({"gate": "repo"}, {"gate": "guarded"}, "policy side alone"),

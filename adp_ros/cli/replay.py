@@ -42,9 +42,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             raise AdpError("The bag has no `run` topic of ours, so its settings are unknown. See docs/profiling.md.")
         namespace = choose_namespace(list(runs), wanted["namespace"] if "namespace" in given else None)
         recorded = runs[namespace]
-        # A bag that does not name the signals is from before there were any.
         replaced = OF_CHECKPOINT * ("checkpoint" in given) + OF_GATE * ("gate" in given)
-        then = {"gate_signals": "none" if recorded["settings"]["gate"] == "guarded" else None} | recorded["settings"]
+        then = recorded["settings"]
         settings = resolve({name: then[name] for name in RECORDED if name not in replaced} | given)
 
         from adp_ros.control.assembly import check_space, make_gate, make_planner

@@ -8,13 +8,15 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 from scipy.spatial.transform import Rotation
 
+from adp_ros.control.limits import plausible_gripper
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import CONFIG, read_yaml, user_path
 
 FILE = "action_space.yaml"
 # These fields tune inference, and say nothing about the data.
-TUNING = {"center_crop", "keep", "anchored_keep", "view_weights", "instruction", "stats_keys"}
+TUNING = {"center_crop", "keep", "view_weights", "instruction", "stats_keys"}
+RETIRED = {"anchored_keep"}  # stored files may have these, and they mean nothing now
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 
 
@@ -35,10 +37,14 @@ class ActionSpace(BaseModel):
     proprio: Annotated[Literal["none", "jaco2", "libero"], AnyCase]
     center_crop: bool = True
     keep: float = Field(default=0.5, gt=0, le=1)
-    anchored_keep: float | None = Field(default=None, gt=0, le=1)
     view_weights: tuple[PositiveFloat, ...] | None = None
     instruction: str = ""
     stats_keys: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired(cls, document: dict[str, object]) -> dict[str, object]:
+        return {name: value for name, value in document.items() if name not in RETIRED}
 
     @model_validator(mode="after")
     def _consistent(self) -> "ActionSpace":
@@ -53,7 +59,7 @@ class ActionSpace(BaseModel):
     @classmethod
     def read(cls, path: Path) -> "ActionSpace":
         document = read_yaml(path)
-        for name in document.keys() - cls.model_fields.keys():
+        for name in document.keys() - cls.model_fields.keys() - RETIRED:
             raise unknown(f"field in {path}:", name, cls.model_fields)
         try:
             return cls.model_validate(document)
@@ -83,4 +89,6 @@ class ActionSpace(BaseModel):
                 linear[step], angular[step] = rotation.apply([linear[step], angular[step]])
                 rotation = Rotation.from_rotvec(angular[step] / self.rate_hz) * rotation
         gripper = (actions[:, 6] - self.gripper_closed) / (self.gripper_open - self.gripper_closed)
-        return np.column_stack([linear, angular, gripper.clip(0, 1)])
+        # Overshoot is rounded off. A value in other units must reach the driver as it is, which stops for it.
+        gripper = np.where(plausible_gripper(gripper), gripper.clip(0, 1), gripper)
+        return np.column_stack([linear, angular, gripper])

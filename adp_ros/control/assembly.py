@@ -1,6 +1,5 @@
 """Make the controller and the planner from the settings. The live graph and the evaluator both start here."""
 
-import re
 import time
 
 import numpy as np
@@ -13,7 +12,6 @@ from adp_ros.control.kinematics import Chain
 from adp_ros.control.limits import Limits
 from adp_ros.control.planner import Planner, Predict
 from adp_ros.control.poses import ArmInfo
-from adp_ros.control.signals import chunks_cover
 from adp_ros.control.tracking import Booster
 from adp_ros.control.watchdog import WATCHED_NODES, Watchdog
 from adp_ros.errors import AdpError
@@ -44,10 +42,6 @@ def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
 
 def make_gate(settings: Settings) -> Gate:
     changes = {name: settings[f"gate_{name}"] for name in CHOICES if settings[f"gate_{name}"]}
-    if settings["gate_signals"]:
-        changes["signals"] = tuple(sorted(set(re.split(r"[,\s]+", settings["gate_signals"].lower())) - {"none"}))
-    elif changes and settings["gate"] == "guarded":  # whose budget would overrule the rule that was asked for
-        changes["signals"] = ("anchor",)
     if changes and settings["gate"] == "off":
         raise AdpError(f"gate:=off never prunes, so gate_{next(iter(changes))} has no meaning. Leave one out.")
     return Gate.preset(settings["gate"], **changes)
@@ -80,11 +74,6 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
     return space
 
 
-def choose_keep(settings: Settings, space: ActionSpace, gate: Gate) -> float:
-    anchored = "anchor" in gate.config.signals and chunks_cover(settings["replan_steps"])
-    return settings["keep"] or (anchored and space.anchored_keep) or space.keep
-
-
 def make_planner(settings: Settings, predict: Predict, space: ActionSpace, gate: Gate) -> Planner:
-    keep = choose_keep(settings, space, gate)
+    keep = settings["keep"] or space.keep
     return Planner(predict, space, gate, keep, settings["replan_steps"], time.perf_counter)

@@ -17,7 +17,6 @@ CHOICES = {
     "distance": ("net", "path"),
     "source": ("commanded", "measured"),
 }
-SIGNALS = ("anchor", "budget", "disagreement")  # see signals.py
 STILL_M_PER_STEP = 0.001
 # A healthy Jaco2 can fall 20 % short of its command, so the lag guard starts at twice that.
 LAG_SHARE, LAG_FLOOR_M = 0.4, 0.005
@@ -39,7 +38,6 @@ class GateConfig:
     tie_is_minimum: bool = False
     mean_share: float = 1.0
     guards: bool = False
-    signals: tuple[str, ...] = ()
     random_share: float = 0.5
     seed: int = 0
 
@@ -47,8 +45,6 @@ class GateConfig:
         for name, valid in CHOICES.items():
             if getattr(self, name) not in valid:
                 raise unknown(f"gate {name}", getattr(self, name), valid)
-        for name in set(self.signals) - set(SIGNALS):
-            raise unknown("gate signal", name, [*SIGNALS, "none"])
         if self.window < 2 or not 0 <= self.random_share <= 1:
             raise AdpError("A gate's window must be at least 2, and its pruned share between 0 and 1.")
 
@@ -57,7 +53,7 @@ PRESETS = {
     "off": GateConfig(rule="never"),
     "paper": GateConfig(source="commanded", warm_up=2, tie_is_minimum=True),
     "repo": GateConfig(),
-    "guarded": GateConfig(rule="mean", mean_share=0.75, guards=True, signals=("anchor", "budget")),
+    "guarded": GateConfig(rule="mean", mean_share=0.75, guards=True),
 }
 
 

@@ -12,6 +12,11 @@ BRAKING_SHARE = 0.5  # of the acceleration limit: a corner brakes three axes at 
 WRONG_UNITS = 3.0  # times the top speed of the arm, not the user's limit, which may be a crawl
 
 
+def plausible_gripper(shares_open: Array) -> Array:
+    """Which values are within one whole stroke of the range from 0 to 1."""
+    return (shares_open >= -1) & (shares_open <= 2)
+
+
 @dataclass(frozen=True)
 class Limits:
     speed_m_s: float
@@ -25,7 +30,7 @@ class Limits:
     def plausible(self, actions: Array) -> bool:
         # The first test keeps the squares in the second from overflowing.
         too_fast = np.abs(actions).max() > 1e6 or (lengths(actions[:, :6]) > WRONG_UNITS * np.array(TOP_SPEEDS)).any()
-        return not too_fast and bool((np.abs(actions[:, 6] - 0.5) <= WRONG_UNITS / 2).all())
+        return not too_fast and bool(plausible_gripper(actions[:, 6]).all())
 
     def apply(self, wanted: Array, previous: Array, arm: ArmState, dt_s: float) -> Array:
         """The twist nearest to `wanted` that may follow `previous` after `dt_s`."""

@@ -13,7 +13,6 @@ from adp_ros.control.gate import Gate
 from adp_ros.control.history import History
 from adp_ros.control.poses import Array
 from adp_ros.control.schedule import Schedule
-from adp_ros.control.signals import Signals, chunks_cover
 
 FINGERS_MOVING_RAD_PER_STEP = 0.01
 
@@ -61,14 +60,12 @@ class Planner:
         self.space, self.keep, self.history = space, keep, History()
         self._predict, self._gate, self._stopwatch_s = predict, gate, stopwatch_s
         self._step_s, self._open_loop = 1 / space.rate_hz, replan_steps == CHUNK_STEPS
-        self._signal_names = gate.config.signals if chunks_cover(replan_steps) else ()
         self._frames = Schedule(replan_steps * self._step_s)
         self.reset()
 
     def reset(self) -> None:
         """Start the gate afresh, for a new episode or instruction."""
         self._gate.reset()
-        self._signals = Signals(self._signal_names)
         self._windows = Schedule(CHUNK_STEPS * self._step_s)
         self._fresh, self._gripper_changes = True, False
 
@@ -105,14 +102,13 @@ class Planner:
         fingers_move = np.abs(fingers_rad[-1] - fingers_rad[-2]).max() > FINGERS_MOVING_RAD_PER_STEP
         self._gate.watch(commanded, measured, self._gripper_changes or fingers_move)
 
-        prune, reason = self._signals.decide(self._gate, stamp_s, measured)
-        keep = self.keep if prune else 1.0
+        keep = self.keep if self._gate.prune else 1.0
         started_s = self._stopwatch_s()
         prediction = self._call(images, instruction, poses.proprio(measured[-1], fingers_rad[-1]), keep)
         model_s = self._stopwatch_s() - started_s
         actions = self.space.to_base_twists(prediction.actions, measured[-1])
-        chunk = self._signals.planned(Chunk(stamp_s, self._step_s, actions), keep < 1)
-        plan = Plan(chunk, prediction, reason, self._gate.travel_m, self._fresh, started_s, model_s)
+        chunk = Chunk(stamp_s, self._step_s, actions)
+        plan = Plan(chunk, prediction, self._gate.reason, self._gate.travel_m, self._fresh, started_s, model_s)
         self._fresh, self._gripper_changes = False, len(set(actions[:, 6] > 0.5)) > 1
         return plan
 

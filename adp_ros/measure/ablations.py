@@ -4,27 +4,21 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from adp_ros.control.gate import PRESETS, SIGNALS
-from adp_ros.control.signals import COVER_STEPS
 from adp_ros.measure.episode import Scene
 from adp_ros.measure.evaluate import Evaluator, Variant
 from adp_ros.measure.outcomes import summarise, table
 
 BASELINE, OURS = "unpruned", "guarded"
-MAX_ANCHORED_SHARE = COVER_STEPS / (COVER_STEPS + 1)
 PAPER = {"gate": "paper", "keep": 0.5}
 
 
-def control(rule: str, share: float, keep: float, **more: object) -> Variant:
+def control(rule: str, share: float, keep: float) -> Variant:
     """A gate that ignores the arm."""
-    return Variant(
-        {"gate": "repo", "keep": keep}, {"rule": rule, "random_share": share, "max_consecutive": None, **more}
-    )
+    return Variant({"gate": "repo", "keep": keep}, {"rule": rule, "random_share": share, "max_consecutive": None})
 
 
 def _groups(share: float, keep: float, layers: int) -> dict[str, dict[str, Variant]]:
     """`share` and `keep` are our gate's. Stress rows are compared with the unpruned one under the same stress."""
-    ours = set(PRESETS[OURS].signals)
     return {
         "Gates": {
             BASELINE: Variant({"gate": "off"}),
@@ -32,14 +26,9 @@ def _groups(share: float, keep: float, layers: int) -> dict[str, dict[str, Varia
             "always pruned": control("random", 1.0, keep),
             "periodic windows": control("periodic", share, keep),
             "random windows": control("random", share, keep),
-            "random windows, anchored": control(
-                "random", min(share / MAX_ANCHORED_SHARE, 1), keep, signals=("anchor",)
-            ),
         },
         "The paper's gate": {
             "paper, keep 0.5": Variant(PAPER),
-            "always pruned, keep 0.5": control("random", 1.0, 0.5),
-            "periodic windows, keep 0.5": control("periodic", share, 0.5),
             "paper, mean": Variant(PAPER, {"rule": "mean"}),
             "paper, path": Variant(PAPER, {"distance": "path"}),
             "paper, measured": Variant(PAPER, {"source": "measured"}),
@@ -48,12 +37,6 @@ def _groups(share: float, keep: float, layers: int) -> dict[str, dict[str, Varia
         "Ranking": {
             **{f"paper, {ranking} tokens": Variant(PAPER, ranking=ranking) for ranking in ("random", "reversed")},
             **{f"paper, layer {n}": Variant(PAPER, layer=n) for n in sorted({1, min(4, layers - 1)}) if 0 < n < layers},
-        },
-        "Our signals": {
-            f"{OURS}, {'less' if name in ours else 'with'} {name}": Variant(
-                {"gate": OURS, "keep": keep}, {"signals": tuple(sorted(ours ^ {name}))}
-            )
-            for name in SIGNALS
         },
         "Playback": {
             f"{BASELINE}, replan every 2": Variant({"gate": "off", "replan_steps": 2}),

@@ -17,7 +17,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from adp_ros.control.assembly import check_space, choose_keep, make_gate, make_planner
+from adp_ros.control.assembly import check_space, make_gate, make_planner
 from adp_ros.control.gate import Gate, GateConfig
 from adp_ros.control.planner import Plan
 from adp_ros.control.poses import Array
@@ -99,7 +99,7 @@ class Evaluator:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings, self._ledger = settings, ledger
         self.player = Player(settings)
-        self.keep = choose_keep(settings, self.player.space, Gate.preset())  # the default gate's, for its controls
+        self.keep = settings["keep"] or self.player.space.keep
         self._pool: ProcessPoolExecutor | None = None
         policy = self.player.policy
         small = sum(parameter.nbytes for parameter in policy.model.parameters()) < SHARED_MODEL_BYTES
@@ -152,7 +152,7 @@ class Evaluator:
     def _key(self, variant: Variant, scene: Scene) -> str:
         """Of all that decides an episode but its task's name and its seed."""
         settings, gate = variant.over(self._settings), variant.gate_config(self._settings)
-        settings["keep"] = None if gate.rule == "never" else choose_keep(settings, self.player.space, Gate(gate))
+        settings["keep"] = None if gate.rule == "never" else settings["keep"] or self.player.space.keep
         unread = (
             "seed",
             "episodes",

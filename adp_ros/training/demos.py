@@ -31,7 +31,6 @@ DISTRACTED_SHARE = 0.8
 # task than the one that was being done, and some episodes change their task or lose their target on the way.
 RELABELLED_SHARE, SWITCH_CHANCE, DISPLACE_CHANCE = 0.12, 0.005, 0.005
 HELD_OUT_SHARE = 0.01
-ANCHORED_KEEP = 0.1
 _TASKS = list(TASKS.values())
 # Each task in several lengths, so that the policy does not depend on where the prompt ends. Half are the usual one.
 WORDINGS = [[task.instruction] * len(task.paraphrases) + list(task.paraphrases) for task in TASKS.values()]
@@ -39,7 +38,7 @@ WORDINGS = [[task.instruction] * len(task.paraphrases) + list(task.paraphrases) 
 
 def action_space() -> ActionSpace:
     ours = ActionSpace.read(CONFIG / "action_spaces" / "jaco2.yaml")
-    return ours.model_copy(update={"made_for": "sim", "anchored_keep": ANCHORED_KEEP, "instruction": CUBE.instruction})
+    return ours.model_copy(update={"made_for": "sim", "instruction": CUBE.instruction})
 
 
 def source(count: int, seed: int) -> Source:
