@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SEEDS ?= 0 1 2
 VENV_PYTHON := .venv/bin/python
 PIP := $(VENV_PYTHON) -m pip
 # Sourcing ROS, or leaving it, changes which rclpy the venv should use.
@@ -9,7 +10,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt = { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(1); } \
 	|| { echo "Install your system's equivalent of $(1), then run make again." >&2; exit 1; }
 
-.PHONY: demo test setup gl
+.PHONY: demo test test-newest setup gl
 
 demo: setup gl
 	$(VENV_PYTHON) -m adp_ros run --video demo.mp4 $(ARGS)
@@ -17,12 +18,21 @@ demo: setup gl
 # The pytest plugins of a ROS install are written for an older pytest.
 test: setup gl
 	@command -v cc >/dev/null || $(call apt,gcc libc6-dev)
+	@command -v ip >/dev/null || $(call apt,iproute2)
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null \
 		|| $(call apt,chromium)
 	$(VENV_PYTHON) -m ruff check .
 	$(VENV_PYTHON) -m ruff format --check .
 	$(VENV_PYTHON) -m mypy
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(VENV_PYTHON) -m pytest -p xdist.plugin -n 2 --dist loadgroup $(ARGS)
+
+# As a user installs it, with no pin: the newest versions that setup.py allows must do the task too.
+test-newest: gl
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager ".[ros]"
+	cd .venv-newest && for seed in $(SEEDS); do \
+		bin/adp run --json seed:=$$seed 2>run.log | grep '"successes": 1,.*"error": null' || { cat run.log; exit 1; }; \
+	done
 
 setup: $(READY)
 

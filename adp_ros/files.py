@@ -11,6 +11,7 @@ from adp_ros.errors import AdpError
 
 PACKAGE = Path(__file__).resolve().parent
 BUNDLED_POLICY = PACKAGE / "policy" / "bundled"
+BUNDLED_FINGERPRINTS = ("213687ee16082dea",)  # earlier ones, of the same weights
 # A checkout has config/ and urdf/ at its top; pip and colcon both put them in <prefix>/share/adp_ros.
 SHARE = next(
     folder
@@ -21,6 +22,11 @@ SHARE = next(
 CONFIG = SHARE / "config"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "adp_ros")
 URDF = SHARE / "urdf" / "jaco2.urdf"
+
+
+def same_weights(stored_fingerprint: str, fingerprint: str, is_bundled: bool) -> bool:
+    """A fingerprint covers the action space too, and the bundled policy's has been reworded since some were stored."""
+    return stored_fingerprint == fingerprint or (is_bundled and stored_fingerprint in BUNDLED_FINGERPRINTS)
 
 
 def user_path(text: str | Path) -> Path:
@@ -53,10 +59,34 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
+class StrictLoader(yaml.SafeLoader):
+    """PyYAML lets the second of two equal keys win without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name = str(key.value)
+            line = key.start_mark.line + 1
+            if name in lines:
+                raise yaml.YAMLError(f"{name} stands on both line {lines[name]} and line {line}. Remove one.")
+            lines[name] = line
+        return super().construct_mapping(node, deep)
+
+
+class TextLoader(StrictLoader):
+    """Leaves every value but null as it was typed, so that `instruction: yes` and `camera: 010` stay as they are."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+for _kind in ("bool", "int", "float", "timestamp", "value"):
+    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
 def read_yaml(path: Path, *, as_text: bool = False) -> dict[str, Any]:
-    """Read a mapping. `as_text` leaves every value as typed, so that `gate: off` does not become False."""
     try:
-        document = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader)
+        document = yaml.load(path.read_bytes(), TextLoader if as_text else StrictLoader)
     except (OSError, yaml.YAMLError) as error:
         raise AdpError(f"Cannot read {path}: {error}") from error
     if not isinstance(document, dict):

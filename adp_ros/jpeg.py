@@ -14,6 +14,13 @@ FRAME_SIZE = (640, 480)  # of every frame in the graph
 MAX_FRAME_SIDE = 8192
 
 
+def resize(frame: Array) -> Array:
+    """To the size of every frame in the graph, whatever its aspect ratio."""
+    if frame.shape[1::-1] == FRAME_SIZE:
+        return frame
+    return cv2.resize(frame, FRAME_SIZE, interpolation=cv2.INTER_AREA)
+
+
 def encode(frame: Array, quality: int = QUALITY) -> bytes:
     _, data = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])
     return data.tobytes()

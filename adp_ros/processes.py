@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PR_SET_PDEATHSIG = 1
 REAL_TIME_PRIORITY = 20  # below the kernel's interrupt threads, which USB needs
 
@@ -16,9 +17,9 @@ def take_real_time(thread_id: int = 0) -> None:
         os.sched_setscheduler(thread_id, os.SCHED_FIFO, os.sched_param(REAL_TIME_PRIORITY))
 
 
-def die_with_parent() -> None:
-    """Get SIGTERM when the parent ends, even if it is killed."""
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+def die_with_parent(by: signal.Signals = signal.SIGTERM) -> None:
+    """Get a signal when the parent ends, even if it is killed."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, by)
 
 
 @contextmanager
@@ -29,3 +30,16 @@ def deaf_children() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def module_arguments(module: str) -> list[str]:
+    """What follows the Python interpreter, to run a module of ours.
+
+    `-m` would let a file in the user's folder, such as queue.py, take a library's place, and Python 3.10 has no -P.
+    """
+    return python_arguments(f"import runpy; runpy.run_module({module!r}, run_name='__main__', alter_sys=True)")
+
+
+def python_arguments(code: str) -> list[str]:
+    """What follows the Python interpreter, to run code that imports nothing from the working folder."""
+    return ["-c", f"import sys; sys.path[:] = filter(None, sys.path); {code}"]

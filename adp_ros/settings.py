@@ -7,11 +7,11 @@ import ipaddress
 import math
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import CONFIG, read_yaml, user_path
+from adp_ros.params_file import OF_ROS, Stated, read_params_file
 
 # Every name in PARAMETERS, None if not set; and `stated`, the names that were given.
 Settings: TypeAlias = dict[str, Any]
@@ -19,6 +19,10 @@ Settings: TypeAlias = dict[str, Any]
 PARAMETERS = read_yaml(CONFIG / "parameters.yaml")
 OF_GATE = tuple(name for name in PARAMETERS if name.startswith("gate_"))
 FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+ROS_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+NAME_RULE = "Each part starts with a letter, and has only letters, digits and underscores."
+MAX_NAMESPACE_CHARACTERS = 64  # with a topic, it must fit ROS's limit of 247
+MAX_TOPIC_CHARACTERS = 160
 MAX_INSTRUCTION_CHARACTERS = 500
 CONSOLE_PORTS = range(8780, 8800)
 CAMERAS = {"scene": ("camera", "camera_topic"), "wrist": ("wrist_camera", "wrist_camera_topic")}
@@ -38,15 +42,27 @@ def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
     return given
 
 
-def stated(given: Mapping[str, object]) -> dict[str, str]:
-    """The params_file, then what was given."""
-    texts = _known(given)
-    return _read_params_file(user_path(texts["params_file"])) | texts if texts.get("params_file") else texts
+def stated(given: Mapping[str, object]) -> dict[str, Stated]:
+    """The params_file, then what was given, each as it would be typed."""
+    arguments = {}
+    for name, value in given.items():
+        if name.lower() not in (*PARAMETERS, *OF_ROS):
+            raise unknown("argument", name, PARAMETERS)
+        if name.lower() in PARAMETERS and _as_text(value):
+            arguments[name.lower()] = Stated(_as_text(value), "argument")
+    if "params_file" not in arguments:
+        return arguments
+    path = user_path(str(arguments["params_file"].value))
+    namespace = str(arguments["namespace"].value) if "namespace" in arguments else None
+    lines = read_params_file(path, PARAMETERS, namespace, PARAMETERS["namespace"]["default"])
+    return {
+        name: Stated(_as_text(value), source) for name, (value, source) in lines.items() if _as_text(value)
+    } | arguments
 
 
 def resolve(given: Mapping[str, object]) -> Settings:
     """With a default for all that is not stated."""
-    texts = stated(given)
+    texts = {name: str(origin.value) for name, origin in stated(given).items()}
     settings = {name: _convert(name, texts.get(name) or str(spec["default"])) for name, spec in PARAMETERS.items()}
     settings["stated"] = sorted(texts)
     if settings["instruction"]:
@@ -58,8 +74,9 @@ def resolve(given: Mapping[str, object]) -> Settings:
         settings["dry_run"] = True
     _check_hardware(settings)
     _check_network(settings)
-    if not re.fullmatch(r"/|(/?[A-Za-z_]\w*)(/[A-Za-z_]\w*)*/?", settings["namespace"], re.ASCII):
-        raise AdpError(f"namespace is '{settings['namespace']}'; use a letter, then letters, digits and underscores.")
+    namespace = settings["namespace"]
+    if len(namespace) > MAX_NAMESPACE_CHARACTERS or not re.fullmatch(rf"/|/?{ROS_NAME}(/{ROS_NAME})*/?", namespace):
+        raise AdpError(f"namespace is '{namespace}'; give up to {MAX_NAMESPACE_CHARACTERS} characters. {NAME_RULE}")
     settings["namespace"] = "/" + settings["namespace"].strip("/")
     return settings
 
@@ -108,6 +125,18 @@ def console_address(settings: Settings) -> tuple[str, range] | None:
     return found[1] or found[2] or "127.0.0.1", range(int(found[3]), int(found[3]) + 1) if found[3] else CONSOLE_PORTS
 
 
+def public_name(source: str) -> str:
+    """Cameras take their password before the host, or as a value in the path or the query."""
+    scheme, separator, rest = source.partition("://")
+    shown = rest.partition("=")[0][rest.rfind("@") + 1 :]
+    return scheme + separator + "***@" * ("@" in rest) + shown + "=***" * ("=" in rest)
+
+
+def public(settings: Settings) -> Settings:
+    """Without a stream's password."""
+    return settings | {name: public_name(settings[name]) for name in ("camera", "wrist_camera") if settings[name]}
+
+
 def camera_views(settings: Settings) -> list[str]:
     """Those that a device, stream, file or topic is set for."""
     return [view for view, names in CAMERAS.items() if any(map(settings.get, names))]
@@ -147,31 +176,7 @@ def _as_text(value: object) -> str:
     """A setting as it would be typed."""
     if isinstance(value, list):
         return ",".join(map(str, value))
-    return "" if value is None else str(value)
-
-
-def _known(given: Mapping[str, object]) -> dict[str, str]:
-    for name in given:
-        if name.lower() not in PARAMETERS:
-            raise unknown("argument", name, PARAMETERS)
-    return {name.lower(): _as_text(value).strip() for name, value in given.items() if value not in (None, "")}
-
-
-def _read_params_file(path: Path) -> dict[str, str]:
-    """Plain `name: value` lines, or ROS's form, with the same lines under `ros__parameters`."""
-    found: dict[str, str] = {}
-
-    def visit(mapping: Mapping[str, Any]) -> None:
-        for key, value in mapping.items():
-            if isinstance(value, dict):
-                visit(value)
-                continue
-            for name, text in _known({key: value}).items():
-                if found.setdefault(name, text) != text:
-                    raise AdpError(f"{path} sets {name} to both {found[name]} and {text}. All nodes share one value.")
-
-    visit(read_yaml(path, as_text=True))
-    return found
+    return "" if value is None else str(value).strip()
 
 
 def _convert(name: str, text: str) -> Any:
@@ -182,7 +187,13 @@ def _convert(name: str, text: str) -> Any:
         if text.lower() not in FLAGS:
             raise AdpError(f"{name} is '{text}'; give true or false.")
         return FLAGS[text.lower()]
+    if "topic" in spec:
+        if len(text) > MAX_TOPIC_CHARACTERS or not re.fullmatch(rf"(~?/)?{ROS_NAME}(/{ROS_NAME})*", text):
+            raise AdpError(f"{name} is '{text}'; give a topic of up to {MAX_TOPIC_CHARACTERS} characters. {NAME_RULE}")
+        return text
     if "choices" in spec:
+        if "off" in spec["choices"] and FLAGS.get(text.lower()) is False:  # YAML reads `off` as false, and writes that
+            return "off"
         if text.lower() not in spec["choices"]:
             raise unknown(name, text, spec["choices"])
         return text.lower()

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Fast DDS for the graph: frames go through shared memory, and discovery addresses only 127.0.0.1. -->
+<!-- Fast DDS on 127.0.0.1 alone, with shared memory, for programs that pass raw frames. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>
@@ -9,11 +9,15 @@
       <segment_size>16777216</segment_size>
       <maxMessageSize>2097152</maxMessageSize>
     </transport_descriptor>
-    <!-- No interface whitelist: on Humble it would hide `stop` from a terminal that lacks the same one. -->
     <transport_descriptor>
       <transport_id>udp</transport_id>
       <type>UDPv4</type>
-      <maxInitialPeersRange>32</maxInitialPeersRange>
+      <!-- Without this, the ports listen on every interface. -->
+      <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
+      <maxInitialPeersRange>64</maxInitialPeersRange>
+      <!-- Room for frames. Linux gives no more than net.core.rmem_max. -->
+      <receiveBufferSize>33554432</receiveBufferSize>
+      <non_blocking_send>true</non_blocking_send>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="adp" is_default_profile="true">

@@ -1,12 +1,17 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- fastdds.xml without shared memory, for the driver and all else that needs no raw frames. Through shared memory, a
-     subscriber that joins or is killed can hold up the publishing thread for a second. -->
+<!-- fastdds.xml without shared memory, for every node of the graph. Through shared memory, a subscriber that joins or
+     is killed can hold up the publishing thread. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>
       <transport_id>udp</transport_id>
       <type>UDPv4</type>
-      <maxInitialPeersRange>32</maxInitialPeersRange>
+      <!-- Without this, the ports listen on every interface. -->
+      <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
+      <maxInitialPeersRange>64</maxInitialPeersRange>
+      <!-- Room for frames. Linux gives no more than net.core.rmem_max. -->
+      <receiveBufferSize>33554432</receiveBufferSize>
+      <non_blocking_send>true</non_blocking_send>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="adp_driver" is_default_profile="true">

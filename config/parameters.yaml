@@ -17,6 +17,7 @@ camera:
 camera_topic:
   description: An Image or CompressedImage topic for the scene view, in place of `camera`.
   default: ""
+  topic: true
 gate:
   description: When to prune.
   default: guarded
@@ -93,6 +94,7 @@ device:
 device_topic:
   description: The Joy topic of a gamepad or SpaceMouse. Not set, /joy or /spacenav/joy.
   default: ""
+  topic: true
 operator_yaw_deg:
   description: Where the operator faces, anticlockwise from the base frame's +y, so that forward is away from them.
   default: 0.0
@@ -136,10 +138,19 @@ wrist_camera:
 wrist_camera_topic:
   description: Like `camera_topic`, for the wrist view.
   default: ""
+  topic: true
 camera_timeout_s:
   description: How long a camera may send nothing before the arm stops.
   default: 0.25
   number: [0.1, 2.0]
+max_frame_age_s:
+  description: A camera whose frames are all older than this when they come stops the arm.
+  default: 0.4
+  number: [0.05, 5.0]
+camera_clock:
+  description: Whose clock stamps a camera topic's frames. With `own`, its quickest frame counts as fresh, so a steady lag goes unseen.
+  default: shared
+  choices: [shared, own]
 gate_rule:
   description: Replaces the preset's motion rule.
   default: ""
@@ -197,6 +208,6 @@ extra_latency_s:
   default: 0.0
   number: [0.0, 60.0]
 discovery:
-  description: "`localhost` hides the graph from other machines. `environment` leaves DDS as your shell sets it."
+  description: "`localhost` closes the graph to other machines. `environment` leaves DDS as your shell sets it."
   default: localhost
   choices: [localhost, environment]

@@ -1,6 +1,5 @@
 """ros2 launch adp_ros jaco2.launch.py [name:=value ...]"""
 
-import difflib
 import re
 import sys
 from functools import partial
@@ -16,6 +15,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 
 from adp_ros import description
 from adp_ros.nodes import graph, roles
+from adp_ros.params_file import is_near
 from adp_ros.settings import PARAMETERS, Settings, describe_parameter, resolve
 
 
@@ -39,7 +39,7 @@ def nodes(context: LaunchContext) -> list[Any]:
             exec_name=name,
             namespace=settings["namespace"],
             ros_arguments=graph.parameter_arguments(settings),
-            additional_env=graph.environment(settings, name),
+            additional_env=graph.environment(settings),
             output="screen",
             sigterm_timeout="2",
             sigkill_timeout="1",
@@ -64,7 +64,7 @@ def describe_robot(settings: Settings, event: Any) -> list[Node]:
             executable="robot_state_publisher",
             namespace=settings["namespace"],
             parameters=[{"robot_description": ParameterValue(description.urdf(found[1]), value_type=str)}],
-            additional_env=graph.environment(settings, "robot_state_publisher"),
+            additional_env=graph.environment(settings),
         )
     ]
 
@@ -72,7 +72,7 @@ def describe_robot(settings: Settings, event: Any) -> list[Node]:
 def meant_for_us(name: str) -> bool:
     """A launch file that includes this one passes down its own arguments; of those, only near misses are typos."""
     launched_directly = any(Path(word).name in (Path(__file__).name, "teleop.launch.py") for word in sys.argv)
-    return name.isidentifier() and (launched_directly or bool(difflib.get_close_matches(name, PARAMETERS, cutoff=0.85)))
+    return name.isidentifier() and (launched_directly or is_near(name, PARAMETERS))
 
 
 def end_all(event: Any, context: LaunchContext) -> list[Shutdown]:

@@ -52,7 +52,10 @@ STATS = {
 
 
 def is_live(item):
-    return bool({"ros", "make_rig"} & set(item.fixturenames)) or item.path.stem in ("test_stages", "test_cameras")
+    return bool({"ros", "make_rig", "hosts"} & set(item.fixturenames)) or item.path.stem in (
+        "test_stages",
+        "test_cameras",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -163,7 +166,7 @@ def make_rig(sdk, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def ros():
-    with connected(resolve({})):
+    with connected(resolve({}), shared_memory=True):
         yield
 
 

@@ -25,6 +25,7 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.data.decode import report, seconds
 
+ADP_RUN = (sys.executable, "-m", "adp_ros", "run")
 SERVICES = ("start", "stop", "home", "recover", "reset")
 WATCHED = {
     "chunk": MultiDOFJointTrajectory,
@@ -36,7 +37,7 @@ WATCHED = {
 
 
 class Graph:
-    def __init__(self, folder, *arguments, environment=None):
+    def __init__(self, folder, *arguments, environment=None, command=ADP_RUN, stderr=None):
         self.namespace, self.log = f"t{uuid.uuid4().hex[:8]}", folder / "graph.log"
         self.node, self.executor = rclpy.create_node("probe", namespace=self.namespace), SingleThreadedExecutor()
         self.executor.add_node(self.node)
@@ -44,11 +45,16 @@ class Graph:
         for topic, kind in WATCHED.items():
             self.watch(topic, kind)
         self.clients = {name: self.node.create_client(Trigger, name) for name in SERVICES}
-        command = [sys.executable, "-m", "adp_ros", "run", "--json", f"namespace:={self.namespace}", *arguments]
+        command = [*command, "--json", f"namespace:={self.namespace}", *arguments]
         with self.log.open("w") as log:
             environment = os.environ | (environment or {})
             self.process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+                command,
+                cwd=folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=stderr or log,
+                start_new_session=True,
             )
 
     def watch(self, topic, kind):
@@ -69,6 +75,13 @@ class Graph:
             self.clients[service] = self.node.create_client(Trigger, service)
         self.until(self.clients[service].service_is_ready)
         future = self.clients[service].call_async(Trigger.Request())
+        self.until(future.done)
+        return future.result()
+
+    def ask(self, kind, service, **request):
+        client = self.node.create_client(kind, service)
+        self.until(client.service_is_ready)
+        future = client.call_async(kind.Request(**request))
         self.until(future.done)
         return future.result()
 

@@ -113,7 +113,7 @@ class Station(Graph):
         self.wait(np.random.default_rng().uniform(0.1, 0.2))
         self.seen["commanded_twist"].clear()
         began_s = cause(self)
-        self.wait(0.55)  # a process frozen for much longer also loses its shared-memory port
+        self.wait(0.55)
         wall_s = began_s + time.time() - time.monotonic() + self.clock_step_s
         stamps_s, moves = self.stamps_s("commanded_twist"), self.velocities_m_s().reshape(-1, 3).any(axis=1)
         zero_s = None if not len(moves) or moves[-1] else stamps_s[np.flatnonzero([True, *moves])[-1]] - wall_s
@@ -147,8 +147,7 @@ def flooded(node):
         station.wait(0.1)
         np.save(station.folder / "frame.npy", station._frame)
         command = [sys.executable, "-c", FLOOD, station.namespace, node, station.folder / "frame.npy"]
-        # Only frames need shared memory, where joining can stall the camera node, which is another fault.
-        profile = graph.environment(resolve({}), "" if node == "camera" else "driver")
+        profile = graph.environment(resolve({}))
         station.flooder = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | profile)
         os.set_blocking(station.flooder.stdout.fileno(), False)
         station.until(station.flooder.stdout.read)

@@ -1,10 +1,13 @@
 """Other people's cameras: their encodings, stamps, buffers and failures."""
 
 import array
+import itertools
+import json
 import socket
 import threading
 import time
 from contextlib import suppress
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -13,11 +16,15 @@ import yaml
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
-from adp_ros.control.views import Matcher, Stamper
+from adp_ros.cli.main import main
+from adp_ros.control.feed import Feed
+from adp_ros.control.stamps import MessageAge
+from adp_ros.control.views import Matcher
 from adp_ros.data import decode
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.nodes import capture, images
+from adp_ros.nodes import capture, images, messages
+from adp_ros.settings import public_name
 
 ORANGE = (230, 120, 20)
 Y, U, V = 138, 68, 183  # the same in BT.601
@@ -70,19 +77,43 @@ def test_compressed_and_broken_images():
         images.from_image(image("rgb8", [ORANGE * 2], width=7))
 
 
-@pytest.mark.parametrize("skew_s", [0, -3600, -0.5, 0.1, 3600])
-def test_skew_is_removed_but_a_held_up_frame_keeps_its_age(skew_s):
-    stamper = Stamper()
-    taken_s = 1e9 + np.arange(60) / 30
-    ages_s = [t + 0.03 - stamper.stamp_s(t + skew_s, t + 0.03) for t in taken_s]
-    assert ages_s == pytest.approx([0 if skew_s else 0.03] * 60, abs=1e-5)
-    assert 1e9 + 2.6 - stamper.stamp_s(1e9 + 2 + skew_s, 1e9 + 2.6) == pytest.approx(0.6, abs=0.031)
+def ages_s(delays_s, skew_s=0.0, own_clock=False, rate=1.0):
+    """Of frames taken at 30 Hz, by a clock that is `skew_s` ahead and runs at `rate`."""
+    ages, taken_s = MessageAge(own_clock), np.arange(len(delays_s)) / 30
+    return [
+        ages.age_s(1e9 + rate * t + skew_s, 1e9 + t + delay_s, t + delay_s)
+        for t, delay_s in zip(taken_s, delays_s, strict=True)
+    ]
 
 
-@pytest.mark.parametrize("theirs_s", [0.0, 12.5])
-def test_stamps_that_stand_still_become_arrival_times(theirs_s):
-    stamper = Stamper()
-    assert [stamper.stamp_s(theirs_s, 1e9 + i) for i in range(3)] == [1e9, 1e9 + 1, 1e9 + 2]
+@pytest.mark.parametrize("lag_s", [0.03, 0.5, 2, 600])
+def test_a_lag_is_never_taken_for_another_clock_unasked(lag_s):
+    assert ages_s([lag_s] * 90) == pytest.approx([lag_s] * 90, abs=1e-5)
+    assert ages_s([lag_s] * 90, own_clock=True) == pytest.approx([0] * 90, abs=1e-5)
+
+
+@pytest.mark.parametrize(("skew_s", "own_clock"), [(0, False), (-3600, False), (0.1, False), (5, False), (-2, True)])
+@pytest.mark.parametrize("growth", [0.02, 0.5])
+def test_a_growing_backlog_shows_on_any_clock(skew_s, own_clock, growth):
+    backlog_s = np.arange(900) / 30 * growth
+    assert ages_s(backlog_s, skew_s, own_clock) == pytest.approx(backlog_s, abs=0.05)
+
+
+def test_a_clock_that_drifts_restarts_or_stands_still_is_no_backlog():
+    assert max(ages_s([0.01] * 30_000, -7200, rate=1 - 5e-4)) < 0.001
+    for stamps_s in ([0.0] * 3, [12.5] * 3, [500, 501, 3], [0, 7, 0]):
+        ages = MessageAge()
+        assert [ages.age_s(stamp_s, 1e9 + i, i) for i, stamp_s in enumerate(stamps_s)] == [0] * 3
+    repeated = MessageAge()
+    assert [repeated.age_s(1e9, 1e9 + i, i) for i in range(3)] == [0, 1, 2]
+
+
+def test_only_lasting_lateness_is_a_fault():
+    feed, faults = Feed("camera", timeout_s=0.25, max_age_s=0.4, can_freeze=False), []
+    for tenth, age_s in enumerate([2, 0.1, 0.6, 0.3, 0.5, 0.5, 0.5, 0.1]):
+        feed.add(np.zeros((4, 4, 3)), age_s, tenth / 10)
+        faults.append(feed.fault(tenth / 10))
+    assert faults == ["camera_late", "", "", "", "", "", "camera_late", ""]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -148,7 +179,7 @@ def test_a_stream_never_serves_a_buffered_frame(stream, size):
 )
 @pytest.mark.parametrize("password", ["s3cret", "s3/cret", "s3@cret", "s3=cret", "s3&cret"])
 def test_no_form_of_url_shows_its_password(url, password):
-    shown = capture.public_name(url.format(password))
+    shown = public_name(url.format(password))
     assert "s3" not in shown and "cret" not in shown
 
 
@@ -183,3 +214,86 @@ def test_a_file_and_a_best_effort_compressed_wrist_with_no_stamps(launch, micro,
         frame = images.from_image(graph.seen[topic][0])
         assert frame.shape == (480, 640, 3) and np.abs(frame - np.array(colour)).max() < 5
         assert abs(graph.stamps_s(topic)[0] - time.time()) < 5
+
+
+def film(graph, topic, message, age_s=lambda: 0):
+    publisher = graph.node.create_publisher(type(message()), topic, 1)
+
+    def publish():
+        frame = message()
+        frame.header = messages.header(time.time() - age_s())
+        publisher.publish(frame)
+
+    graph.node.create_timer(1 / 15, publish)
+
+
+def test_late_frames_never_move_the_arm_and_a_backlog_stops_it_by_name(launch):
+    graph, rng, lag = launch("camera_topic:=cam", "duration:=60"), np.random.default_rng(0), {"since_s": None}
+
+    def age_s():
+        return 2 if lag["since_s"] is None else 0.3 * max(time.time() - lag["since_s"], 0)
+
+    film(graph, "cam", lambda: compressed(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)), age_s)
+    graph.until(lambda: graph.status() == "stopped" and graph.seen["trace"])
+    assert graph.status("stop_reason") == "camera_late" and not graph.velocities_m_s().any()
+    assert float(decode.report(graph.seen["trace"][0])["received_ms"]) > 2000 and not graph.call("start").success
+    assert "The scene camera, cam, is 2.0" in graph.log.read_text()
+
+    lag["since_s"] = np.inf
+    graph.until(lambda: graph.call("start").success and graph.status() == "running")
+    lag["since_s"] = time.time()
+    graph.until(lambda: graph.status() == "stopped")
+    assert graph.status("stop_reason") == "camera_late"
+
+
+def test_slow_decoding_delays_no_heartbeat(launch):
+    graph = launch("camera_topic:=cam", "duration:=60", "dry_run:=true", "camera_timeout_s:=2", "max_frame_age_s:=5")
+    noise = np.random.default_rng(0).integers(256, size=(2160, 3840, 3), dtype=np.uint8)
+    message = compressed(noise // 64, ".png", "png")  # a 4K frame that takes about a heartbeat's timeout to decode
+    film(graph, "cam", lambda: message)
+    graph.until(lambda: len(graph.seen["chunk"]) > 8 or graph.status() == "stopped")
+    assert graph.status("stop_reason") != "camera_lost" and "camera_lost" not in graph.log.read_text()
+
+
+def test_real_footage_runs_dry_through_two_camera_topics(launch, micro, shared):
+    episode = shared / "samples/footage/0006"
+    space = yaml.safe_load((BUNDLED_POLICY / "action_space.yaml").read_text()) | {"views": ["scene", "wrist"]}
+    (micro / "action_space.yaml").write_text(yaml.safe_dump(space))
+    instruction = json.loads((episode / "episode.json").read_text())["instruction"]
+    arguments = ["camera_topic:=scene", "wrist_camera_topic:=wrist", f"instruction:={instruction}", "duration:=3"]
+    graph = launch(f"checkpoint:={micro}", "dry_run:=true", *arguments)
+    for view in ("scene", "wrist"):
+        clip = capture.frames(str(episode / f"{view}.mp4"))
+        frames = itertools.cycle([images.to_image(messages.header(0), frame) for frame in itertools.islice(clip, 8)])
+        film(graph, view, frames.__next__)
+    assert graph.finish()[0] == 0
+    assert len(graph.seen["chunk"]) > 15 and decode.report(graph.seen["trace"][-1])["full_tokens"] == "32"
+    assert (
+        graph.velocities_m_s().any()
+        and np.ptp([decode.pose(p)[:3] for p in graph.seen["measured_pose"]], 0).max() < 0.002
+    )
+
+
+def test_a_recording_never_drives_a_real_arm(tmp_path, capsys):
+    writer = cv2.VideoWriter(str(clip := tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 15, (64, 48))
+    for _ in range(5):
+        writer.write(np.zeros((48, 64, 3), np.uint8))
+    writer.release()
+    real = ["arm:=jaco2", "workspace:=0,1,0,1,0,1"]
+    for command in (["run", f"camera:={clip}"], ["teleop", "camera:=0", f"wrist_camera:={clip}"]):
+        assert main([*command, *real]) == 2 and "dry_run:=true" in capsys.readouterr().err
+    for source in (str(clip), f"file:{clip}"):
+        with pytest.raises(AdpError, match="live camera"):
+            next(capture.frames(source, live_only=True))
+
+
+def test_a_live_stream_may_drive_a_real_arm(stream):
+    assert next(capture.frames(stream.url, live_only=True)).shape == stream.size
+
+
+def test_a_usb_camera_is_asked_for_mjpeg_before_its_size(monkeypatch):
+    device = mock.Mock(**{"grab.return_value": False})
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: device)
+    assert list(capture.frames("0")) == []
+    assert device.set.call_args_list[0].args == (cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+    assert "bandwidth" in capture.advice("/dev/video2")

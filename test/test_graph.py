@@ -1,5 +1,6 @@
 """The live graph: three real processes, real DDS on this machine, real physics."""
 
+import fcntl
 import json
 import os
 import re
@@ -7,23 +8,37 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray
-from rcl_interfaces.srv import GetParameters
+from live import Graph
+from rcl_interfaces.srv import GetParameters, ListParameters
+from rclpy.parameter import parameter_value_to_python
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.data import decode
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.nodes import stop_socket, supervisor
+from adp_ros.settings import resolve
 from adp_ros.sim.world import START_POSE
 
 SCENE = "camera/scene/image_raw"
+WATCH_TORCH = """
+import sys, threading
+def watch(event, arguments):
+    if event == "import" and arguments[0] == "torch":
+        name, count = threading.current_thread().name, threading.active_count()
+        print(f"torch is imported on {name} with {count} thread", flush=True)
+sys.addaudithook(watch)
+"""
 
 
 def test_the_demo_and_the_contracts_topics(launch, tmp_path):
@@ -34,14 +49,15 @@ def test_the_demo_and_the_contracts_topics(launch, tmp_path):
     graph.watch("/diagnostics", DiagnosticArray)
     graph.until(lambda: len(graph.seen[SCENE]) > 30)
     graph.node.destroy_subscription(images)
+    pids = graph.pids() | {"raw": psutil.Process(graph.pids()["camera"]).children()[0].pid}
     segments = {
         name: set(re.findall(r"/dev/shm/fastrtps_[0-9a-f]{16}", Path(f"/proc/{pid}/maps").read_text()))
-        for name, pid in graph.pids().items()
+        for name, pid in pids.items()
     }
-    expected = {"camera": True, "inference": True, "driver": False, "console": False}
-    assert {name: bool(used) for name, used in segments.items()} == expected
+    assert [name for name, used in segments.items() if used] == ["raw"] and len(segments) == 5
     code, result = graph.finish()
-    assert not any(map(os.path.exists, segments["camera"] - segments_before))
+
+    assert not any(map(os.path.exists, segments["raw"] - segments_before))
     assert (code, result["successes"], result["error"], graph.pids()) == (0, 1, None, {})
     assert result["gate_switches"] >= 2
 
@@ -168,3 +184,76 @@ def test_two_views_in_open_loop_until_the_duration_ends(launch, micro, tmp_path)
     assert graph.finish()[0] == 0
     assert decode.report(graph.seen["trace"][0])["tokens"] == "32"
     assert len(graph.seen["chunk"]) >= 3 and np.diff(graph.stamps_s("chunk")).min() > 0.8
+
+
+def test_a_hung_or_dead_raw_publisher_costs_only_raw_frames(launch):
+    graph = launch("duration:=120")
+    graph.watch(SCENE, Image)
+    graph.until(lambda: graph.seen[SCENE] and graph.moving())
+    (publisher,) = psutil.Process(graph.pids()["camera"]).children()
+    publisher.suspend()
+    graph.wait(1)
+    publisher.kill()
+    graph.seen[SCENE].clear()
+    graph.until(lambda: graph.seen[SCENE])
+    assert "Stopped" not in graph.log.read_text()
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "dead node"])
+def test_blocked_output_hides_no_signal_or_dead_node(ros, tmp_path, ending):
+    read_end, write_end = os.pipe()
+    os.write(write_end, bytes(fcntl.fcntl(write_end, fcntl.F_GETPIPE_SZ)))
+    with closing(Graph(tmp_path, "duration:=120", stderr=write_end)) as graph:
+        graph.until(graph.moving)
+        graph.wait(1.2)  # for a status line
+        graph.process.terminate() if ending == "SIGTERM" else os.kill(graph.pids()["console"], signal.SIGKILL)
+        graph.until(lambda: not graph.pids(), 10)
+        assert graph.finish()[0] == (ending != "SIGTERM") and not graph.velocities_m_s()[-1].any()
+    os.close(read_end)
+    os.close(write_end)
+
+
+def test_a_node_whose_log_nobody_reads_goes_on(ros):
+    read_end, write_end = os.pipe()
+    os.write(write_end, bytes(fcntl.fcntl(write_end, fcntl.F_GETPIPE_SZ)))
+    settings = resolve({"namespace": f"t{os.getpid()}", "role": "teleop"})
+    driver = supervisor.start("driver", settings, write_end)
+    try:
+        deadline_s = time.monotonic() + 30
+        while not (found := stop_socket.drivers_in(settings["namespace"])):
+            assert time.monotonic() < deadline_s
+            time.sleep(0.1)
+        assert stop_socket.stop(found[0])  # which it logs
+    finally:
+        supervisor.end([driver])
+        os.close(read_end)
+        os.close(write_end)
+
+
+def test_torch_is_whole_before_any_thread_runs_and_no_file_of_the_users_is_imported(ros, tmp_path):
+    """scipy 1.17 looks into `sys.modules["torch"]` at every rotation, even while another thread is importing it."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(WATCH_TORCH)
+    (tmp_path / "work").mkdir()
+    for name in ("queue", "runpy", "yaml"):
+        (tmp_path / f"work/{name}.py").write_text("raise SystemExit('shadowed')")
+    paths = [str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {"PYTHONPATH": os.pathsep.join(paths)}
+    adp = [Path(sys.executable).with_name("adp"), "run"]
+    with closing(Graph(tmp_path / "work", "duration:=0.5", environment=environment, command=adp)) as graph:
+        assert graph.finish()[0] == 0
+        assert "torch is imported on MainThread with 1 thread" in graph.log.read_text()
+
+
+def test_a_dump_of_the_live_nodes_loads(launch, adp, tmp_path):
+    graph = launch("duration:=60", "gate:=off", "max_speed_m_s:=0.05", "instruction:=yes", "record_frames:=no")
+    dump = {}
+    for node in ("driver", "camera", "inference", "console"):
+        names = graph.ask(ListParameters, f"{node}/list_parameters").result.names
+        values = graph.ask(GetParameters, f"{node}/get_parameters", names=names).values
+        values = [parameter_value_to_python(value) for value in values]
+        dump[f"/{graph.namespace}/{node}"] = {"ros__parameters": dict(zip(names, values, strict=True))}
+    (tmp_path / "dump.yaml").write_text(yaml.safe_dump(dump))
+    loaded = adp("settings", f"params_file:={tmp_path / 'dump.yaml'}")
+    expected = {"gate": "off", "max_speed_m_s": 0.05, "instruction": "yes", "record_frames": False, "duration": 60}
+    assert {name: loaded[name] for name in expected} == expected and loaded["namespace"] == f"/{graph.namespace}"

@@ -130,3 +130,11 @@ def test_a_bad_ending_costs_under_a_second(adp, launch, tmp_path, capsys, ending
 def test_the_documented_ros2_bag_line_takes_what_we_record():
     (pattern,) = re.findall(r"ros2 bag record .*-e '(.*)'", (ROOT / "docs/profiling.md").read_text())
     assert all(re.fullmatch(pattern, f"/adp/{topic}") for topic in [*topics.RECORDED, topics.jpeg("wrist")])
+
+
+def test_a_stored_bag_of_the_anchored_gate_opens_and_replays(adp, shared):
+    bag = shared / "stored/bag"
+    assert adp("profile", bag)["calls"] > 40
+    result = adp("replay", bag, "--gate", "off")
+    assert result["calls"] > 40 and result["skipped"] == 0 and "gate signals" in result["notes"][0]
+    assert result["recorded"]["pruned_share"] > 0.1 and result["linear_change_m_s"]["p50"] < 0.05

@@ -70,6 +70,7 @@ def test_each_delay_is_found_in_its_own_stage(adp, tmp_path, monkeypatch):
             executor.add_node(node)
             stack.callback(node.destroy_node)
         stack.callback(camera._sim.close)
+        stack.callback(camera.close)
         for topic in (topics.TRACE, topics.TIMING):
             name, kind = probe.resolve_topic_name(topic), topics.RECORDED[topic]
             store = lambda cdr, name=name, kind=kind: seen.append(bag.write(name, kind, 1, cdr))  # noqa: E731
@@ -81,7 +82,7 @@ def test_each_delay_is_found_in_its_own_stage(adp, tmp_path, monkeypatch):
                 assert real_s() < deadline_s and not inference.failure
                 executor.spin_once(timeout_sec=0)
 
-        spin_until(lambda: camera._views["scene"][0][0].get_subscription_count() and inference._views)
+        spin_until(lambda: camera._jpegs["scene"].get_subscription_count() and inference._views)
         settled_s = real_s() + 0.5
         spin_until(lambda: real_s() > settled_s)
         for frame in range(1, 6):

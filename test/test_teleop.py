@@ -1,6 +1,7 @@
 """Steering and collecting on the live graph."""
 
 import os
+import re
 import resource
 import signal
 import time
@@ -8,15 +9,18 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from diagnostic_msgs.msg import DiagnosticArray
 from playwright.sync_api import expect
 from sensor_msgs.msg import Joy
 from station import Station
 from std_msgs.msg import String
 
+from adp_ros.control.controller import STEER_LIFE_S
 from adp_ros.data import decode, episodes, topics
 from adp_ros.data.reader import Bag
 from adp_ros.data.steps import read_dataset
+from adp_ros.nodes import messages
 
 PATIENT = ("heartbeat_timeout_s:=1", "camera_timeout_s:=1")  # where a browser shares our cores
 PAD = """window.pad = null; navigator.getGamepads = () => [null, window.pad];
@@ -179,3 +183,23 @@ def test_the_jacos_joystick_is_only_watched(ros, make_rig, tmp_path):
     assert not any(message.topic.endswith("/action") for message in Bag(tmp_path / "demos/episode_000000"))
     (steps,) = read_dataset(tmp_path / "demos")
     assert steps.actions[:, :3].sum(axis=0) / 10 == pytest.approx([0.045, 0, 0], abs=0.015)
+
+
+def test_a_reading_that_was_made_long_ago_moves_nothing(launch):
+    graph = launch("role:=teleop", "device:=gamepad", "device_topic:=pad", *PATIENT)
+    pad, age_s = Pad(graph), [34]
+    pad.hold(Pad.LEFT_SHOULDER, left=1.0)
+    pad.message.header = messages.header(time.time() - age_s[0])
+    graph.node.create_timer(0.005, lambda: setattr(pad.message, "header", messages.header(time.time() - age_s[0])))
+    graph.until(lambda: "Ignoring the gamepad: 34." in graph.log.read_text())
+    graph.wait(1.5)
+    assert not graph.velocities_m_s().any()
+    age_s[0] = 0
+    graph.until(graph.moving)
+
+
+def test_the_documented_devices_speak_before_silence_counts_as_letting_go():
+    page = (ROOT / "docs/teleop.md").read_text()
+    assert 1 / float(re.search(r"autorepeat_rate:=([\d.]+)", page)[1]) < STEER_LIFE_S / 4 and "deadzone:=0.0" in page
+    polls = int(re.search(r"static_count_threshold:=(\d+)", page)[1])  # of 1 ms each
+    assert STEER_LIFE_S <= polls / 1000 < 0.2

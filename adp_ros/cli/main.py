@@ -22,6 +22,7 @@ from adp_ros.cli import (
     replay,
     run,
     serve,
+    settings,
     teleop,
     train,
     trials,
@@ -29,6 +30,7 @@ from adp_ros.cli import (
 from adp_ros.errors import AdpError, explain, unknown
 from adp_ros.nodes.graph import find_python
 from adp_ros.nodes.roles import ROBOT_MODULE
+from adp_ros.processes import module_arguments
 
 COMMANDS = {
     "run": run,
@@ -38,6 +40,7 @@ COMMANDS = {
     "start": call,
     "home": call,
     "recover": call,
+    "settings": settings,
     "doctor": doctor,
     "bringup": bringup,
     "predict": predict,
@@ -82,7 +85,7 @@ def main(arguments: list[str] | None = None) -> int:
         module = COMMANDS[options.command]
         if module is not call and find_spec(ROBOT_MODULE) is None:  # colcon's `adp` starts in the system's Python
             python = find_python(ROBOT_MODULE)
-            os.execv(python, [python, "-m", "adp_ros", *(arguments or sys.argv[1:])])
+            os.execv(python, [python, *module_arguments("adp_ros"), *(arguments or sys.argv[1:])])
         result = module.run(options)
         print(json.dumps(result) if options.json else module.describe(result), flush=True)
     except BrokenPipeError:  # the reader has had enough, as `head` does

@@ -4,7 +4,9 @@ import argparse
 from typing import Any
 
 from adp_ros.cli.options import MODEL, add_settings, given_settings, path_option
+from adp_ros.data.migration import SIGNALS_NOTE, had_signals
 from adp_ros.errors import AdpError
+from adp_ros.files import same_weights
 from adp_ros.measure import tables
 from adp_ros.settings import OF_GATE, resolve
 
@@ -51,7 +53,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         from adp_ros.policy import Policy
 
         policy = Policy.from_settings(settings, spare_cores=2)
-        if "checkpoint" not in given and policy.fingerprint != recorded["fingerprint"]:
+        unchanged = same_weights(recorded["fingerprint"], policy.fingerprint, not settings["checkpoint"])
+        if "checkpoint" not in given and not unchanged:
             raise AdpError(
                 "The checkpoint has changed since this was recorded. To compare them, name it with --checkpoint."
             )
@@ -59,7 +62,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         planner = make_planner(settings, policy.predict, space, make_gate(settings))
         planner.warm_up(settings["instruction"] or recorded["instruction"])
         bag = Bag(options.bag)
-        return replay(bag, namespace, policy, planner, settings["instruction"]) | {"notes": bag.notes}
+        result = replay(bag, namespace, policy, planner, settings["instruction"])
+        return result | {"notes": [*bag.notes, SIGNALS_NOTE] if had_signals(then) else bag.notes}
 
 
 def describe(result: dict[str, Any]) -> str:

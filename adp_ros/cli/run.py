@@ -1,9 +1,7 @@
 """Run the policy on the arm, as `ros2 launch adp_ros jaco2.launch.py` does."""
 
 import argparse
-import os
-import threading
-import time
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,45 +30,17 @@ def launch(settings: Settings, video_path: Path | None = None) -> dict[str, Any]
     roles.check_launch(settings)
     if roles.has_model(settings) and find_spec("torch") is None:
         raise ModuleNotFoundError(name="torch")
-    with connected(settings, like_node="monitor"):
-        from rclpy.executors import SingleThreadedExecutor
-        from rich.console import Console
-        from rich.live import Live
-        from rich.text import Text
-
+    with connected(settings):
+        from adp_ros.cli.screen import Screen
         from adp_ros.measure.video import Video
         from adp_ros.nodes.monitor import Monitor
 
         video = Video(video_path) if video_path else None
-        monitor, executor = Monitor(settings["namespace"], settings["arm"], video), SingleThreadedExecutor()
-        executor.add_node(monitor)
-        console = Console(stderr=True, soft_wrap=True)
-        read_end, write_end = os.pipe()
-        shown_s = 0.0
-
-        def relay_logs() -> None:  # through the console, so that they scroll above the status line
-            with open(read_end, encoding="utf-8", errors="replace") as lines:
-                for line in lines:
-                    console.print(Text(line.rstrip()))
-
-        def wait_a_moment() -> None:
-            nonlocal shown_s
-            executor.spin_once(timeout_sec=0.02)
-            if time.monotonic() - shown_s > (0.1 if console.is_terminal else 1.0):
-                shown_s, line = time.monotonic(), Text(monitor.line())
-                live.update(line, refresh=True) if console.is_terminal else console.print(line)
-
-        relay = threading.Thread(target=relay_logs, daemon=True)
-        relay.start()
-        try:
-            with Live(console=console, auto_refresh=False, transient=True) as live:
-                error = supervise(settings, wait_a_moment, write_end)
-            for _ in range(30):  # the driver's last status may still be queued
-                executor.spin_once(timeout_sec=0)
-        finally:
-            os.close(write_end)
-            relay.join(timeout=1)
-            saved = video is not None and video.close()
+        monitor = Monitor(settings["namespace"], settings["arm"], video)
+        with closing(Screen(monitor.line)) as screen, monitor.spinning() as spun:
+            error = supervise(settings, screen.log_descriptor, spun.done)
+        saved = video is not None and video.close()
+        spun.result()
         return monitor.summary() | {"video": str(video_path) if saved else None, "error": error}
 
 

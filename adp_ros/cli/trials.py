@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adp_ros.cli.options import add_settings, count, given_settings, path_option
+from adp_ros.data.migration import SIGNALS_NOTE, had_signals
 from adp_ros.errors import AdpError
-from adp_ros.files import BUNDLED_POLICY
+from adp_ros.files import BUNDLED_POLICY, same_weights
 from adp_ros.measure.lines import open_lines
 from adp_ros.measure.tables import as_text
 from adp_ros.nodes import roles
 from adp_ros.nodes.client import connected
-from adp_ros.settings import Settings, parse_arguments, resolve
+from adp_ros.settings import Settings, parse_arguments, public_name, resolve
 
 if TYPE_CHECKING:
     from adp_ros.measure.outcomes import Ledger
@@ -50,10 +51,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise AdpError(f"All settings in --compare must have the same {', '.join(SHARED)}.")
     with open_lines(out, "trials.jsonl") as lines:
         ledger, due = Ledger(lines), []
-        _keep_plan(out / "plan.json", {"format": FORMAT, "settings": conditions, "timeout_s": options.timeout})
         for task, scene in product(tasks, range(options.trials)):  # all meet each scene, in an order that nobody knows
             labels = [label for label in conditions if (label, task, scene) not in ledger.known]
             due += [(label, task, scene) for label in random.sample(labels, len(labels))]
+        plan = {"format": FORMAT, "settings": conditions, "timeout_s": options.timeout}
+        _keep_plan(out / "plan.json", plan, is_finished=not due)
         _play(due, settings, ledger, out, options.timeout)
     outcomes = {label: [o for o in ledger.known.values() if o.setting == label] for label in options.compare}
     first = options.compare[0]
@@ -67,7 +69,7 @@ def _play(
     out: Path,
     limit_s: int,
 ) -> None:
-    with connected(next(iter(settings.values())), like_node="trial"), (out / "graph.log").open("ab") as log:
+    with connected(next(iter(settings.values()))), (out / "graph.log").open("ab") as log:
         from adp_ros.nodes.trial import Trial
 
         while due:
@@ -99,22 +101,46 @@ def _settings(given: dict[str, object], task: str, label: str) -> Settings:
 def _conditions(settings: Settings) -> dict[str, Any]:
     """All that a later trial must share with an earlier one, whatever file it came from."""
     from adp_ros.control.assembly import make_gate
-    from adp_ros.nodes.capture import public_name
-    from adp_ros.policy.checkpoint import Checkpoint, locate
 
     make_gate(settings)  # a bad one fails now, and not when its turn comes
     unread = ("stated", "params_file", "namespace", *OURS)
     stated = {name: public_name(str(value)) for name, value in settings.items() if name not in unread}
-    return stated | {"checkpoint": Checkpoint(locate(settings["checkpoint"] or BUNDLED_POLICY)).fingerprint()}
+    return stated | {"checkpoint": _fingerprint(settings["checkpoint"] or BUNDLED_POLICY)}
 
 
-def _keep_plan(path: Path, plan: dict[str, Any]) -> None:
+def _keep_plan(path: Path, plan: dict[str, Any], is_finished: bool) -> None:
     if not path.exists():
         path.write_text(json.dumps(plan), encoding="utf-8")
-    elif json.loads(path.read_bytes()) != plan:
+        return
+    try:
+        stored = json.loads(path.read_bytes())
+        alike = all(stored[key] == plan[key] for key in ("format", "timeout_s"))
+        alike = alike and stored["settings"].keys() == plan["settings"].keys()
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise AdpError(f"{path} is damaged ({error}). Restore it, or use another --out.") from error
+    if not alike or not all(_alike(stored["settings"][label], now) for label, now in plan["settings"].items()):
         raise AdpError(
             f"A setting or checkpoint differs from {path}, so the trials would not compare. Use another --out."
         )
+    if not is_finished and any(map(had_signals, stored["settings"].values())):
+        raise AdpError(
+            f"More trials would not compare with those of {path}. {SIGNALS_NOTE} "
+            "Use another --out, or lower --trials to see the table of those that are done."
+        )
+
+
+def _alike(stored: dict[str, str], now: dict[str, str]) -> bool:
+    """An older plan lacks the settings that came after it, and spells its flags in lower case."""
+    if not same_weights(stored["checkpoint"], now["checkpoint"], now["checkpoint"] == _fingerprint(BUNDLED_POLICY)):
+        return False
+    names = stored.keys() & now.keys() - {"checkpoint"}
+    return all({"true": "True", "false": "False"}.get(stored[name], stored[name]) == now[name] for name in names)
+
+
+def _fingerprint(checkpoint: str | Path) -> str:
+    from adp_ros.policy.checkpoint import Checkpoint, locate
+
+    return Checkpoint(locate(checkpoint)).fingerprint()
 
 
 def describe(result: dict[str, Any]) -> str:

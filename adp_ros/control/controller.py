@@ -69,6 +69,9 @@ class Controller:
         """Whether it will play."""
         if self.state not in (State.WAITING, State.RUNNING) or not self.watchdog.ready:
             return False
+        if fault := self.watchdog.fault():  # the cause, of which a late chunk is only the effect
+            self.stop(fault)
+            return False
         sound = chunk.actions.shape == (CHUNK_STEPS, 7) and np.isfinite(chunk.actions).all() and 0 < chunk.step_s <= 1
         if not (sound and chunk.stamp_s <= now_s + MAX_STAMP_LEAD_S):
             self.stop("bad_chunk")

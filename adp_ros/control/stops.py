@@ -21,6 +21,10 @@ STOPS = HARMLESS_STOPS | {
     "camera_lost": "The camera node's heartbeat stopped. Check its log and the machine's load.",
     "inference_lost": "The inference node's heartbeat stopped. Check its log, the load and any network link.",
     "camera_silent": "A camera stopped sending frames; the camera node's log names it. Check its cable and driver.",
+    "camera_late": (
+        "A camera's frames come too late; the camera node's log says by how much. Lower its resolution or its queue. "
+        "If only its clock is behind, synchronise that, or set camera_clock:=own."
+    ),
     "camera_unplugged": "A camera can no longer be read; the camera node's log names it. Plug it back in.",
     "camera_frozen": "A camera's picture stayed the same while the arm moved. Restart the camera.",
     "stale_chunk": "The last chunk ran out. Check the camera; for a model slower than 0.35 s, use replan_steps:=8.",

@@ -1,33 +1,11 @@
-"""Camera stamps: making foreign ones usable, and matching the wrist view to the scene's."""
+"""Match the wrist view to the scene's, by their stamps."""
 
 from collections import deque
 from typing import Generic, TypeVar
 
 Frame = TypeVar("Frame")
 
-MAX_TRUSTED_AGE_S = 0.2
-SKEW_MEMORY_S = 1.0
 MAX_PAIR_GAP_S = 0.06
-
-
-class Stamper:
-    """Another driver's stamps may be zero, or from another clock. Only our own may time the arm."""
-
-    def __init__(self) -> None:
-        self._ages_s: deque[tuple[float, float]] = deque()  # with their arrival
-        self._last_s = 0.0
-
-    def stamp_s(self, theirs_s: float, arrival_s: float) -> float:
-        advances, self._last_s, age_s = theirs_s > self._last_s, theirs_s, arrival_s - theirs_s
-        if not advances:
-            self._ages_s.clear()
-            return arrival_s
-        while self._ages_s and not 0 <= arrival_s - self._ages_s[0][0] < SKEW_MEMORY_S:
-            self._ages_s.popleft()
-        self._ages_s.append((arrival_s, age_s))
-        least_s = min(age_s for _, age_s in self._ages_s)
-        # On a skewed clock, the quickest recent frame counts as fresh. One that was held up still shows its age.
-        return theirs_s if 0 <= least_s <= MAX_TRUSTED_AGE_S else theirs_s + least_s
 
 
 class Matcher(Generic[Frame]):

@@ -4,19 +4,29 @@ import gc
 import importlib
 import os
 import signal
+import stat
 import sys
 import traceback
+from contextlib import suppress
 
 from adp_ros.errors import AdpError, explain
-from adp_ros.processes import die_with_parent
+from adp_ros.processes import ENDING_SIGNALS, die_with_parent
+
+
+def never_wait_for_the_log() -> None:
+    """A launcher whose own output is blocked stops reading ours. Then we lose lines, and not the arm's next tick."""
+    for stream in (sys.stdout, sys.stderr):
+        if stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+            os.set_blocking(stream.fileno(), False)
 
 
 def main(name: str) -> int:
     # The handlers only take note, so a signal never cuts a command to the arm in half.
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in ENDING_SIGNALS:
         signal.signal(number, lambda number, _: signals.append(number))
     die_with_parent()
+    never_wait_for_the_log()
 
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
@@ -35,7 +45,7 @@ def main(name: str) -> int:
             node.close()
             failure = node.failure  # read first: a worker thread may trip over the node's end
             executor.shutdown()
-            node.destroy_node()  # or its shared memory would stay behind, and stall the next run
+            node.destroy_node()
         if failure:
             raise failure
     except (AdpError, OSError) as error:
@@ -48,6 +58,8 @@ def main(name: str) -> int:
 
 
 if __name__ == "__main__":
-    code = main(sys.argv[1])
-    sys.stderr.flush()
+    code = 1
+    with suppress(BlockingIOError):
+        code = main(sys.argv[1])
+        sys.stderr.flush()
     os._exit(code)  # a worker thread may be deep in a download or a forward pass, and must not hold us up

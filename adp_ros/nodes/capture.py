@@ -1,14 +1,18 @@
 """Fresh frames from a device, a video file or a stream, through OpenCV."""
 
 import itertools
+import os
 import time
 from collections.abc import Iterator
 
 import cv2
 
 from adp_ros.control.poses import Array
+from adp_ros.errors import AdpError
 from adp_ros.files import user_path
 from adp_ros.jpeg import FRAME_SIZE
+from adp_ros.nodes.roles import NOT_LIVE
+from adp_ros.settings import public_name
 
 # One decoding thread, since each further one holds back a frame.
 STREAM = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2000, cv2.CAP_PROP_N_THREADS, 1]
@@ -16,29 +20,43 @@ MIN_WAIT_S, MIN_WAIT_SHARE = 0.0015, 0.2  # of the frame period
 MAX_WAIT_S = 0.25
 
 
-def public_name(source: str) -> str:
-    """Cameras take their password before the host, or as a value in the path or the query."""
-    scheme, separator, rest = source.partition("://")
-    shown = rest.partition("=")[0][rest.rfind("@") + 1 :]
-    return scheme + separator + "***@" * ("@" in rest) + shown + "=***" * ("=" in rest)
+def is_device(source: str) -> bool:
+    return source.isdecimal() or source.startswith("/dev/")
 
 
-def frames(source: str) -> Iterator[Array]:
+def advice(source: str) -> str:
+    """For a source that gives no frame at all."""
+    if is_device(source):
+        return (
+            "Check the name, the cable and its permissions. If it works alone but not beside another camera, their "
+            "USB bus lacks the bandwidth: plug it into a port on another bus, which `lsusb -t` shows."
+        )
+    return "Check the name, and that FFmpeg can play it."
+
+
+def frames(source: str, live_only: bool = False) -> Iterator[Array]:
     """RGB, each as soon as it exists. Ends when the source can no longer be read."""
-    path = user_path(source)
-    if path.is_file():
-        yield from _loop(str(path))
+    if os.path.isfile(user_path(source)):
+        if live_only:
+            raise AdpError(f"{source} is a file. {NOT_LIVE}")
+        yield from _loop(str(user_path(source)))
         return
-    if source.isdecimal() or source.startswith("/dev/"):
-        capture = cv2.VideoCapture(int(source) if source.isdecimal() else str(path.resolve()), cv2.CAP_V4L2)
-        capture.set(cv2.CAP_PROP_FRAME_WIDTH, FRAME_SIZE[0])
-        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, FRAME_SIZE[1])
-    else:
-        capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM)
+    capture = _open_device(source) if is_device(source) else cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM)
     try:
+        if live_only and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
+            raise AdpError(f"{public_name(source)} has an end, so it is not live. {NOT_LIVE}")
         yield from _live(capture)
     finally:
         capture.release()
+
+
+def _open_device(source: str) -> cv2.VideoCapture:
+    capture = cv2.VideoCapture(int(source) if source.isdecimal() else os.path.realpath(source), cv2.CAP_V4L2)
+    # OpenCV would choose YUYV, and two such streams fill a USB 2 bus. A camera without MJPEG keeps its format.
+    capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+    capture.set(cv2.CAP_PROP_FRAME_WIDTH, FRAME_SIZE[0])
+    capture.set(cv2.CAP_PROP_FRAME_HEIGHT, FRAME_SIZE[1])
+    return capture
 
 
 def _live(capture: cv2.VideoCapture) -> Iterator[Array]:

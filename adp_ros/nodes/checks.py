@@ -8,10 +8,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from adp_ros.arms import jaco2_sdk
-from adp_ros.data import topics
+from adp_ros.control.stops import STOPS
+from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
 from adp_ros.nodes import roles, supervisor
 from adp_ros.nodes.client import connected
@@ -19,7 +22,6 @@ from adp_ros.settings import CAMERAS, Settings, camera_views
 
 UDEV_FOLDERS = [Path("/etc/udev/rules.d"), Path("/usr/lib/udev/rules.d"), Path("/lib/udev/rules.d")]
 UDEV_RULE = 'SUBSYSTEM=="usb", ATTR{idVendor}=="22cd", MODE:="666"'
-MIN_SHARED_MEMORY_MB = 64  # a 16 MB segment each for the camera, inference and a viewer, and their ports
 WATCH_S, CAMERA_START_S = 2.0, 20.0
 MIN_CAMERA_HZ, MAX_MODEL_S = 9.5, 0.35
 
@@ -65,11 +67,6 @@ def arm(settings: Settings) -> str:
 
 
 def dds(settings: Settings) -> str:
-    free_mb = shutil.disk_usage("/dev/shm").free >> 20
-    if free_mb < MIN_SHARED_MEMORY_MB:
-        raise AdpError(
-            f"/dev/shm has {free_mb} MB free, and frames need {MIN_SHARED_MEMORY_MB}. In Docker, use --shm-size=512m."
-        )
     simulated = settings | {name: None for names in CAMERAS.values() for name in names}
     rate_hz = _frame_rates_hz(simulated | {"arm": "sim"}, ["driver", "camera"], ["scene"])["scene"]
     if rate_hz < MIN_CAMERA_HZ:
@@ -132,15 +129,22 @@ def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> d
     settings |= {"namespace": f"{home}/doctor_{os.getpid()}", "role": "all"}
     settings |= dict.fromkeys(["peer", "device", "dataset", "episodes"])
     arrivals_s: dict[str, list[float]] = {view: [] for view in views}
+    ages_s: dict[str, float] = {}
+
+    def note_arrival(view: str, frame: Any) -> None:
+        arrivals_s[view].append(time.monotonic())
+        age_s = time.time() - decode.seconds(frame.header.stamp)
+        ages_s[view] = min(age_s, ages_s.get(view, age_s))
+
     with connected(settings), tempfile.TemporaryFile("w+", errors="replace") as log:
         import rclpy
         from rclpy.executors import SingleThreadedExecutor
-        from sensor_msgs.msg import Image
+        from sensor_msgs.msg import CompressedImage
 
         node, executor = rclpy.create_node("doctor", namespace=settings["namespace"]), SingleThreadedExecutor()
         executor.add_node(node)
-        for view, times_s in arrivals_s.items():
-            node.create_subscription(Image, topics.image(view), lambda _, t=times_s: t.append(time.monotonic()), 10)
+        for view in views:
+            node.create_subscription(CompressedImage, topics.jpeg(view), partial(note_arrival, view), 10)
         processes: list[subprocess.Popen[bytes]] = [supervisor.start(name, settings, log.fileno()) for name in nodes]
         try:
             end_s = time.monotonic() + CAMERA_START_S
@@ -155,4 +159,7 @@ def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> d
             supervisor.end(processes)
             executor.shutdown()
             node.destroy_node()
+    for view, age_s in ages_s.items():
+        if age_s > settings["max_frame_age_s"]:
+            raise AdpError(f"The {view} camera is {age_s:.2f} s late. {STOPS['camera_late']}")
     return {view: sum(time_s > end_s - WATCH_S for time_s in times_s) / WATCH_S for view, times_s in arrivals_s.items()}

@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from adp_ros.errors import AdpError
-from adp_ros.nodes import graph
+from adp_ros.nodes import graph, stop_socket
 from adp_ros.settings import Settings
 
 TIMEOUT_S = 5.0
 
 
 @contextmanager
-def connected(settings: Settings, like_node: str = "") -> Iterator[None]:
+def connected(settings: Settings, shared_memory: bool = False) -> Iterator[None]:
     """rclpy, started with the same discovery as the nodes."""
     if importlib.util.find_spec("rclpy") is None:
         raise AdpError(
             "rclpy is missing. Source your ROS 2 install, or without one install this package's [ros] extra."
         )
-    os.environ.update(graph.environment(settings, like_node))
+    os.environ.update(graph.environment(settings, shared_memory))
     import rclpy
     from rclpy._rclpy_pybind11 import RCLError
     from rclpy.signals import SignalHandlerOptions
@@ -35,7 +35,13 @@ def connected(settings: Settings, like_node: str = "") -> Iterator[None]:
 
 def call(service: str, settings: Settings) -> str:
     """Call one of the driver's services, and return its answer."""
-    with connected(settings, like_node="driver"):  # off shared memory, so that joining holds up no node
+    drivers_here = stop_socket.drivers_in(settings["namespace"]) if service == "stop" else []
+    if drivers_here:
+        answers = [stop_socket.stop(address) for address in drivers_here]
+        if not all(answers):
+            raise AdpError("The driver does not answer. It stops once it does. If the arm moves, cut its power.")
+        return "stopped"
+    with connected(settings):
         import rclpy
         from std_srvs.srv import Trigger
 
@@ -47,7 +53,8 @@ def call(service: str, settings: Settings) -> str:
             reply = future.result()
         node.destroy_node()
     if reply is None:
-        raise AdpError(f"No driver answered in {settings['namespace']}. Check that it runs, and ROS_DOMAIN_ID.")
+        others = "".join(f"\nOne on this machine is stopped by: {other.command}" for other in stop_socket.drivers())
+        raise AdpError(f"No driver answered in {settings['namespace']}. Check that it runs, and ROS_DOMAIN_ID.{others}")
     if not reply.success:
         raise AdpError(reply.message)
     return str(reply.message)

@@ -19,9 +19,10 @@ from adp_ros.control.stops import STOPS, State
 from adp_ros.control.tracking import TICK_S
 from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import graph, link, messages, roles
+from adp_ros.nodes import discovery, graph, link, messages, roles
 from adp_ros.nodes.base import HEARTBEAT_S, UNRELIABLE, GraphNode
 from adp_ros.nodes.service import offer
+from adp_ros.nodes.stop_socket import StopSocket
 from adp_ros.nodes.telemetry import Telemetry
 from adp_ros.processes import take_real_time
 
@@ -66,10 +67,14 @@ class Driver(GraphNode):
         offer(self, "home", partial(self._serve, self._home))
         offer(self, "reset", partial(self._serve, self._reset))
         offer(self, "stop", partial(self._serve, lambda: controller.stop("requested")))
+        self._stop_socket = StopSocket(self.get_namespace())
         self.every(TICK_S, self._tick)
         self.every(STATUS_S, self._publish_status)
 
         self.get_logger().info(f"{graph.CONNECTED} {self._arm.info.model}. {self._arm.info.needs}")
+        self.get_logger().info(f"To stop it from another terminal: {self._stop_socket.address.command}")
+        if advice := discovery.terminal_advice(settings):
+            self.get_logger().info(advice)
         if settings["role"] == "robot":
             self.get_logger().info(f"Waiting for role:=policy in {self.get_namespace()}.")
         if self._sim and not self._dry_run:
@@ -169,6 +174,9 @@ class Driver(GraphNode):
     def _tick(self) -> None:
         now_s, controller = time.time(), self._controller
         unplayed, self._unplayed = self._unplayed, []
+        if self._stop_socket.poll():
+            controller.stop("requested")
+            self._report_changes()
         self._check_clock()
         if controller.watchdog.ready and self.settings["duration"]:
             self._end_s = min(self._end_s, time.monotonic() + self.settings["duration"])

@@ -38,14 +38,10 @@ def to_image(stamp: Header, frame: Array) -> Image:
 
 
 def to_jpeg(stamp: Header, frame: Array) -> CompressedImage:
-    """The JPEG that preprocessing would make, so the model sees the same pixels from either."""
+    """The JPEG that preprocessing would make, so the model sees the pixels that OFT's would."""
     message = CompressedImage(header=stamp, format="rgb8; jpeg compressed bgr8")
     message.data = array.array("B", jpeg.encode(frame))
     return message
-
-
-def for_model(message: Image | CompressedImage) -> Array | bytes:
-    return bytes(message.data) if isinstance(message, CompressedImage) else from_image(message)
 
 
 def from_image(message: Image) -> Array:

@@ -8,11 +8,10 @@ import time
 import uuid
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
 
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseStamped
-from sensor_msgs.msg import CompressedImage, Image, JointState
+from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
@@ -25,21 +24,19 @@ from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
 from adp_ros.nodes import messages, reports
 from adp_ros.nodes.base import LATCHED, GraphNode
-from adp_ros.nodes.images import JPEG_DEPTH, for_model
+from adp_ros.nodes.images import JPEG_DEPTH
 from adp_ros.nodes.link import Link, Robot
+
+# Not on the worker thread: scipy looks into any torch that it finds, even one that is only half imported.
+from adp_ros.policy import Policy
 from adp_ros.settings import check_instruction
-
-if TYPE_CHECKING:
-    from adp_ros.policy import Policy
-
-Frame: TypeAlias = Image | CompressedImage
 
 
 class Inference(GraphNode):
     def __init__(self) -> None:
         super().__init__("inference")
         self._changed = threading.Condition()  # guards the next three
-        self._newest: tuple[list[Frame], float] | None = None  # the views of one moment, and when they came
+        self._newest: tuple[list[CompressedImage], float] | None = None  # the views of one moment, and when they came
         self._instruction = ""
         self._link = Link(self, self._on_robot) if self.settings["role"] == "policy" else None
         self._robot = None if self._link else Robot("", self.settings)  # the one to serve
@@ -90,7 +87,7 @@ class Inference(GraphNode):
         self._arm_follows = decode.report(message).get("state") in (State.WAITING.value, State.RUNNING.value)
         self._interrupted |= not self._arm_follows  # which may be over before the next call
 
-    def _on_image(self, matcher: Matcher[Frame], view: str, message: Frame) -> None:
+    def _on_image(self, matcher: Matcher[CompressedImage], view: str, message: CompressedImage) -> None:
         if images := matcher.add(view, decode.seconds(message.header.stamp), message):
             with self._changed:
                 self._newest = images, time.time()
@@ -109,8 +106,6 @@ class Inference(GraphNode):
                 self._holds.publish(messages.header(time.time()))
 
     def _work(self) -> None:
-        from adp_ros.policy import Policy  # here, so that health is reported and Ctrl-C heard while torch loads
-
         make_gate(self.settings)  # a bad one fails before the weights load
         policy = Policy.from_settings(self.settings, spare_cores=2)
         if not self._robot:
@@ -122,14 +117,12 @@ class Inference(GraphNode):
             self._serve(policy, robot)
 
     def _watch(self, views: tuple[str, ...]) -> None:
-        matcher, self._views = Matcher[Frame](views), views
+        matcher, self._views = Matcher[CompressedImage](views), views
         for view in views:
-            kind, topic, depth = (
-                (CompressedImage, topics.jpeg(view), JPEG_DEPTH) if self._link else (Image, topics.image(view), 1)
-            )
-            self.create_subscription(kind, topic, partial(self._on_image, matcher, view), depth)
+            on_image = partial(self._on_image, matcher, view)
+            self.create_subscription(CompressedImage, topics.jpeg(view), on_image, JPEG_DEPTH)
 
-    def _serve(self, policy: "Policy", robot: Robot) -> None:
+    def _serve(self, policy: Policy, robot: Robot) -> None:
         """Until another launch of the robot side takes its place."""
         space = check_space(robot.settings, policy.action_space, policy.own_action_space)
         planner = make_planner(robot.settings, policy.predict, space, make_gate(robot.settings))
@@ -163,12 +156,14 @@ class Inference(GraphNode):
             elif newest:
                 self._infer(policy, planner, instruction, *newest)
 
-    def _infer(self, policy: "Policy", planner: Planner, instruction: str, images: list[Frame], came_s: float) -> None:
+    def _infer(
+        self, policy: Policy, planner: Planner, instruction: str, images: list[CompressedImage], came_s: float
+    ) -> None:
         if self._interrupted or not self._arm_follows:
             self._interrupted = False
             planner.reset()  # the way home, or a stop, says nothing about the task
         stamp = Header(stamp=images[0].header.stamp, frame_id=self._base_frame)
-        plan = planner.plan(decode.seconds(stamp.stamp), [for_model(image) for image in images], instruction)
+        plan = planner.plan(decode.seconds(stamp.stamp), [bytes(image.data) for image in images], instruction)
         if plan is None:
             return
         if self.settings["extra_latency_s"]:

@@ -13,9 +13,9 @@ from std_msgs.msg import Header, String
 
 from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import reports, roles
+from adp_ros.nodes import roles
 from adp_ros.nodes.base import LATCHED, UNRELIABLE, GraphNode
-from adp_ros.settings import Settings
+from adp_ros.settings import Settings, public
 
 CLOCK_SAMPLES = 50  # two seconds of heartbeats
 
@@ -35,7 +35,7 @@ def announce(driver: GraphNode, on_intruder: Callable[[], None]) -> str:
         if other != session:
             on_intruder()
 
-    message = String(data=json.dumps({"session": session, "settings": reports.public(driver.settings)}))
+    message = String(data=json.dumps({"session": session, "settings": public(driver.settings)}))
     driver.create_publisher(String, topics.ROBOT, LATCHED).publish(message)
     driver.create_subscription(String, topics.ROBOT, compare, QoSProfile(depth=4, durability=LATCHED.durability))
     return session
@@ -73,6 +73,6 @@ class Link:
         self._session = theirs["session"]
         if theirs["settings"]["role"] != "robot":  # which wants no policy from us
             return self._on_robot(None)
-        settings = roles.join(reports.public(self._node.settings), theirs["settings"])
+        settings = roles.join(public(self._node.settings), theirs["settings"])
         self._timeout_s = settings["heartbeat_timeout_s"]
         self._on_robot(Robot(self._session, settings))

@@ -1,10 +1,15 @@
 """Watch a running graph for `adp run`: a status line, the figures at the end, and the video."""
 
 import statistics
+import threading
 from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage
 
@@ -35,6 +40,25 @@ class Monitor(Node):
         self.create_subscription(DiagnosticArray, topics.COLLECTION, self._on_collection, 10)
         if video:
             self.create_subscription(CompressedImage, topics.jpeg("scene"), lambda image: self._images.append(image), 4)
+
+    @contextmanager
+    def spinning(self) -> Iterator[Future[None]]:
+        """On a thread of its own, so that a slow disk under the video cannot keep the launcher from the nodes."""
+        executor = SingleThreadedExecutor()
+        executor.add_node(self)
+        ending = threading.Event()
+
+        def spin() -> None:
+            while not ending.is_set():
+                executor.spin_once(timeout_sec=0.02)
+            for _ in range(30):  # the driver's last status may still be queued
+                executor.spin_once(timeout_sec=0)
+
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                yield thread.submit(spin)
+            finally:
+                ending.set()
 
     def line(self) -> str:
         status, collection = self._status, self._collection

@@ -8,19 +8,13 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.planner import Plan, Planner
 from adp_ros.data.decode import FORMAT
 from adp_ros.files import user_path
-from adp_ros.nodes.capture import public_name
 from adp_ros.nodes.messages import since_ms
-from adp_ros.settings import PARAMETERS, Settings
+from adp_ros.settings import PARAMETERS, Settings, public
 
 if TYPE_CHECKING:
     from adp_ros.policy import Policy
 
 MODEL_STAGES = ("preprocessing", "vision", "scoring", "llm")
-
-
-def public(settings: Settings) -> Settings:
-    """Without a stream's password."""
-    return settings | {name: public_name(settings[name]) for name in ("camera", "wrist_camera") if settings[name]}
 
 
 def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: str) -> dict[str, Any]:

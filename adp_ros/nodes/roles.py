@@ -3,11 +3,14 @@
 `ros2 launch` imports this in the system's Python, so it may use only the standard library and PyYAML.
 """
 
+import os
+
 from adp_ros.errors import AdpError
 from adp_ros.files import checkpoint_folder, user_path
-from adp_ros.settings import OF_GATE, PARAMETERS, Settings, camera_views, console_address
+from adp_ros.settings import CAMERAS, OF_GATE, PARAMETERS, Settings, camera_views, console_address
 
 ROBOT_MODULE = "simplejpeg"  # which every install of ours has, and a system's Python has not
+NOT_LIVE = "A recording does not show what a real arm does. Use a live camera, or add dry_run:=true."
 # With two machines, each has its own value of these.
 LOCAL = ("role", "peer", "discovery", "namespace", "params_file", "duration", "record", "record_frames")
 # These are the policy side's. The rest are the robot side's.
@@ -39,11 +42,17 @@ def has_model(settings: Settings) -> bool:
     return settings["role"] in ("all", "policy")
 
 
+def moves_real_arm(settings: Settings) -> bool:
+    return settings["arm"] != "sim" and not settings["dry_run"]
+
+
 def check_launch(settings: Settings) -> None:
     if settings["record"]:
         folder = user_path(settings["record"])
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise AdpError(f"{folder} exists, and a recording overwrites nothing. Choose another record:= folder.")
+    for name in ("camera", "wrist_camera", "dataset", "action_space"):
+        user_path(settings[name] or "")  # a bad one fails before any node starts
     if has_model(settings) and settings["checkpoint"]:
         checkpoint_folder(settings["checkpoint"])
     if settings["peer"] and settings["role"] not in ("robot", "policy"):
@@ -61,6 +70,9 @@ def check_ready_to_run(settings: Settings) -> None:
         raise AdpError("A real arm needs a workspace. Teach one with `adp bringup`, or set workspace:= in metres.")
     if "scene" not in camera_views(settings):
         raise AdpError("A real arm needs a camera. Set camera:=/dev/video0, or camera_topic:=.")
+    for name, _ in CAMERAS.values():
+        if moves_real_arm(settings) and settings[name] and os.path.isfile(user_path(settings[name])):
+            raise AdpError(f"{name} is a file. {NOT_LIVE}")
 
 
 def _check_teleop(settings: Settings) -> None:

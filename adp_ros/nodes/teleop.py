@@ -13,7 +13,9 @@ from std_srvs.srv import Trigger
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.control import sticks
+from adp_ros.control.controller import STEER_LIFE_S
 from adp_ros.control.poses import Array
+from adp_ros.control.stamps import MessageAge
 from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
 from adp_ros.nodes import messages
@@ -33,6 +35,7 @@ class Teleop(GraphNode):
         settings, self._device, self._heard_s = self.settings, self.settings["device"], -np.inf
         speeds = SPEED_SHARE * settings["max_speed_m_s"], SPEED_SHARE * settings["max_turn_rad_s"]
         self._hands: dict[str, sticks.Hand] = defaultdict(partial(sticks.Hand, *speeds, settings["operator_yaw_deg"]))
+        self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
         self._steered_s = -np.inf
         self._seen: dict[str, str] = {}  # of the driver and the collector
         self._commands = self.create_publisher(MultiDOFJointTrajectory, topics.TELEOP, 4)
@@ -58,6 +61,11 @@ class Teleop(GraphNode):
 
     def _on_joy(self, source: str, message: Joy) -> None:
         """Each message is passed on as it comes, so the driver's one timeout covers the device, DDS and this node."""
+        age_s = self._ages[source].age_s(decode.seconds(message.header.stamp), time.time(), time.monotonic())
+        if age_s > STEER_LIFE_S:  # the operator may have let go since
+            advice = "Check the machine's load, and that the clock of the device's machine agrees with ours."
+            self.get_logger().warning(f"Ignoring the {source}: {age_s:.2f} s late. {advice}", throttle_duration_sec=5)
+            return
         hand, self._heard_s = self._hands[source], time.monotonic()
         was_held = hand.held
         try:
