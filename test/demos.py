@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from adp_ros import jpeg
 from adp_ros.arms.sim import INFO
-from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.assembly import make_controller
 from adp_ros.control.chunks import CHUNK_STEPS, Chunk
 from adp_ros.control.poses import integrate
@@ -91,7 +91,7 @@ class Tape:
         about = {
             "instruction": task.CUBE.instruction,
             "outcome": "success",
-            "action_space": space.model_dump(mode="json"),
+            "action_space": space.model_dump(mode="json", exclude={"arm", *RECIPE}),
         }
         return self.writer.save(about | {"device": "script", "arm": "sim", "correction": False, "seed": None} | changes)
 

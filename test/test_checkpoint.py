@@ -14,7 +14,7 @@ from conftest import STATS, edit_json
 from safetensors.torch import load_file, save_file
 
 from adp_ros.errors import AdpError
-from adp_ros.files import BUNDLED_POLICY
+from adp_ros.files import BUNDLED_POLICY, CONFIG
 from adp_ros.policy import Policy
 
 HEAD = "action_head--latest_checkpoint.pt"
@@ -154,6 +154,45 @@ def test_one_of_several_statistics_must_be_chosen(micro, frames):
     with pytest.raises(AdpError, match="Did you mean 'shelf'"):
         Policy.load(micro, "cpu", stats_key="shlef")
     np.testing.assert_allclose(actions(micro, frames, stats_key="shelf"), expected * ([2] * 6 + [1]), atol=1e-7)
+
+
+def write_space(path, lines):
+    path.write_text((CONFIG / "action_spaces/jaco2.yaml").read_text() + lines)
+    return path
+
+
+def test_min_max_normalisation_is_honoured_for_actions_and_proprio(micro, frames, tmp_path):
+    expected = actions(micro, frames[:1])
+    bounds = {
+        kind: entry | {"min": entry["q01"], "max": entry["q99"], "q01": [0] * size, "q99": [0.01] * size}
+        for (kind, entry), size in zip(STATS.items(), (7, 8), strict=True)
+    }
+    (micro / "dataset_statistics.json").write_text(json.dumps({"table": bounds}))
+    assert not np.allclose(actions(micro, frames[:1]), expected, atol=1e-3)
+    write_space(micro / "action_space.yaml", "normalisation: min_max")
+    assert np.array_equal(actions(micro, frames[:1]), expected)
+    assert np.array_equal(actions(micro, frames[:1], action_space="jaco2"), expected)
+    with pytest.raises(AdpError, match="`normalisation: min_max`, but action_space says quantiles"):
+        Policy.load(micro, "cpu", action_space=write_space(tmp_path / "other.yaml", "normalisation: quantiles"))
+
+
+@pytest.mark.parametrize("choice", [None, "jaco2"])
+def test_another_chunk_length_is_refused(micro, choice):
+    write_space(micro / "action_space.yaml", "chunk_steps: 5")
+    with pytest.raises(AdpError, match="chunk length is 5 steps"):
+        Policy.load(micro, "cpu", action_space=choice)
+
+
+@pytest.mark.parametrize(("key", "steps"), [("bridge_orig", 5), ("ALOHA1_fold_shirt", 25)])
+def test_a_key_that_shows_another_recipe_runs_only_once_the_recipe_is_stated(micro, frames, tmp_path, key, steps):
+    expected = actions(micro, frames[:1])
+    (micro / "dataset_statistics.json").write_text(json.dumps({key: STATS, "table": STATS}))
+    for choice in (None, "jaco2", write_space(tmp_path / "half.yaml", "chunk_steps: 8")):
+        for stats_key in (key, "table"):
+            with pytest.raises(AdpError, match=f"'{key}', for which OFT uses `chunk_steps: {steps}`"):
+                Policy.load(micro, "cpu", stats_key=stats_key, action_space=choice)
+    stated = write_space(tmp_path / "stated.yaml", "chunk_steps: 8\nnormalisation: quantiles")
+    assert np.array_equal(actions(micro, frames[:1], stats_key=key, action_space=stated), expected)
 
 
 def test_inputs_must_agree_with_the_action_space(micro, frames):

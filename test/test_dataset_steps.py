@@ -183,6 +183,19 @@ def test_a_clock_that_was_set_back_is_not_sorted_over(tmp_path):
         read_dataset(tmp_path)
 
 
+def test_episodes_of_two_arms_never_merge(tmp_path):
+    real = SPACE.model_copy(update={"made_for": "real"})
+    sketch(tmp_path, GO, space=real, arm="kortex")
+    for given in (None, real.model_copy(update={"arm": None})):
+        assert read_dataset(tmp_path, given)[0].space.arm == "kortex"
+    with pytest.raises(AdpError, match="you gave is not that of episode_000000: arm jaco2 against kortex"):
+        read_dataset(tmp_path, real)
+    sketch(tmp_path, GO, space=real, arm="jaco2")
+    for given in (None, real.model_copy(update={"arm": None})):
+        with pytest.raises(AdpError, match="different action spaces: arm kortex against jaco2"):
+            read_dataset(tmp_path, given)
+
+
 def test_a_data_set_has_one_action_space_and_a_known_format(tmp_path, monkeypatch):
     sketch(tmp_path, GO)
     sketch(tmp_path, GO, space=SPACE.model_copy(update={"instruction": "another task"}))

@@ -180,3 +180,14 @@ def test_a_missing_extra_is_named(demos, exported, monkeypatch, capsys):
     for arguments in (["export", demos, exported / "new"], ["info", exported]):
         assert main(["dataset", *map(str, arguments)]) == 2
         assert "needs av. In the checkout, run: pip install -e '.[lerobot]'" in capsys.readouterr().err
+
+
+def test_an_export_names_its_arm_and_the_user_may_name_that_of_an_earlier_one(exported):
+    assert json.loads((exported / "meta/info.json").read_text())["robot_type"] == "jaco2"
+    path = exported / "meta/action_space.yaml"
+    text = path.read_text()
+    assert "arm: jaco2\n" in text
+    path.write_text(text.replace("arm: jaco2\n", "").replace("made_for: sim", "made_for: real"))
+    assert read_dataset(exported)[0].space.arm is None
+    gen3 = BOTH.model_copy(update={"made_for": "real", "arm": "kortex"})
+    assert [steps.space for steps in read_dataset(exported, gen3)] == [gen3] * 2

@@ -226,6 +226,25 @@ def test_a_resumed_run_meets_the_scenes_of_an_unbroken_one(scripted, tmp_path):
     assert {number: trial.fixture for number, trial in scripted.envs[3].trials.items()} == {2: draws[2]}
 
 
+def test_a_file_of_the_first_release_resumes(scripted, tmp_path):
+    scripted.run(out=tmp_path)
+    path = tmp_path / "libero_spatial.jsonl"
+    first, trial = path.read_text().splitlines()
+    conditions = json.loads(first)
+    conditions["gate"]["signals"] = ["anchor", "budget"]
+    conditions["action_space"] |= {"anchored_keep": None, "stats_keys": "libero_*_no_noops"}
+    for name in ("arm", "chunk_steps", "normalisation"):
+        del conditions["action_space"][name]
+    path.write_text(f"{json.dumps(conditions)}\n{trial}\n")
+    assert scripted.run(out=tmp_path)["episodes"] == 1
+    assert len(scripted.envs) == 1
+
+    conditions["action_space"]["center_crop"] = False
+    path.write_text(f"{json.dumps(conditions)}\n{trial}\n")
+    with pytest.raises(AdpError, match="another action_space"):
+        scripted.run(out=tmp_path)
+
+
 def test_saved_trials_are_never_mixed_or_overwritten(scripted, tmp_path):
     with open_journal(tmp_path, "libero_spatial") as journal:
         journal.resume({"checkpoint": "of a run that finished no trial"})

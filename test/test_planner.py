@@ -82,6 +82,9 @@ def test_a_faulty_action_space_is_named(tmp_path, old, new, message):
 
 LIBERO, SIM = ActionSpace.read(CONFIG / "action_spaces/libero.yaml"), SPACE.model_copy(update={"made_for": "sim"})
 REAL = {"arm": "jaco2", "camera": "0"}
+REAL_GEN3 = {"arm": "kortex", "address": "127.0.0.1", "camera": "0"}
+GEN3 = ActionSpace.read(CONFIG / "action_spaces/kortex.yaml")
+UNNAMED = SPACE.model_copy(update={"arm": None})
 
 
 @pytest.mark.parametrize(
@@ -95,11 +98,59 @@ REAL = {"arm": "jaco2", "camera": "0"}
         (REAL, SPACE.model_copy(update={"rate_hz": 20}), SPACE, "own rate"),
         (REAL | {"wrist_camera": "1"}, SPACE, None, "Leave out the wrist"),
         (REAL, SPACE.model_copy(update={"views": ("scene", "wrist")}), None, "Set wrist_camera"),
+        (REAL, GEN3, GEN3, "for the arm kortex, and arm:=jaco2"),
+        ({}, GEN3, GEN3, "for the arm kortex, and arm:=sim"),
+        (REAL_GEN3, SPACE, None, "for the arm jaco2, and arm:=kortex"),
+        (REAL, UNNAMED, GEN3, "for the arm kortex"),
+        (REAL, SPACE, GEN3, "trained on the arm kortex, but action_space says jaco2"),
+        (REAL_GEN3, UNNAMED, UNNAMED, "add the line `arm: kortex` to the action_space.yaml"),
+        (REAL | {"action_space": "lab.yaml"}, UNNAMED, None, "add the line `arm: jaco2` to lab.yaml"),
     ],
 )
 def test_the_arm_never_moves_on_a_guessed_or_foreign_action_space(settings, space, own_space, message):
     with pytest.raises(AdpError, match=message):
         check_space(resolve(settings), space, own_space)
+
+
+@pytest.mark.parametrize(
+    ("settings", "space", "own_space", "arm"),
+    [
+        (REAL_GEN3, GEN3, GEN3, "kortex"),
+        (REAL_GEN3, GEN3, UNNAMED, "kortex"),
+        (REAL, UNNAMED, SPACE, "jaco2"),
+        (REAL | {"dry_run": True}, UNNAMED, UNNAMED, None),
+        (REAL_GEN3 | {"dry_run": True}, SIM, SIM, "jaco2"),
+        ({}, UNNAMED, UNNAMED, None),
+    ],
+)
+def test_a_checkpoint_runs_on_its_own_arm_and_wherever_no_real_arm_moves(settings, space, own_space, arm):
+    assert check_space(resolve(settings), space, own_space).arm == arm
+
+
+def test_the_shipped_spaces_differ_only_in_their_arm():
+    assert SPACE.model_copy(update={"arm": "kortex"}) == GEN3
+
+
+@pytest.mark.parametrize(
+    ("line", "field", "value"),
+    [
+        ("instruction:", "instruction", ""),
+        ("instruction: ' '", "instruction", ""),
+        ("instruction: pick\xa0it\xa0up\xa0", "instruction", "pick it up"),
+        ("keep:", "keep", 0.5),
+        ("arm:", "arm", None),
+        ("arm: Kortex", "arm", "kortex"),
+        ("arm: sim", "arm", "jaco2"),
+    ],
+)
+def test_values_read_as_in_a_params_file(tmp_path, line, field, value):
+    (tmp_path / "space.yaml").write_text(SPACE_FILE.read_text().replace("arm: jaco2", line), encoding="utf-8")
+    assert getattr(ActionSpace.read(tmp_path / "space.yaml"), field) == value
+
+
+@pytest.mark.parametrize("key", ["libero_spatial", "libero_10_no_noops", "LIBERO-Goal", "libero"])
+def test_every_libero_key_counts_as_libero(tmp_path, key):
+    assert ActionSpace.find(None, tmp_path, key) == LIBERO
 
 
 def test_choosing_an_action_space_does_not_hide_the_checkpoints_own():

@@ -1,13 +1,23 @@
 """What a checkpoint's numbers mean. The weights do not say, and a wrong guess still moves the arm."""
 
-from fnmatch import fnmatch
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
 from scipy.spatial.transform import Rotation
 
+from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.limits import plausible_gripper
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
@@ -16,8 +26,18 @@ from adp_ros.files import CONFIG, read_yaml, user_path
 FILE = "action_space.yaml"
 # These fields tune inference, and say nothing about the data.
 TUNING = {"center_crop", "keep", "view_weights", "instruction", "stats_keys"}
+# These fields say how a model was trained, which no tensor shows. They say nothing about the data either.
+RECIPE = {"chunk_steps", "normalisation"}
 RETIRED = {"anchored_keep"}  # stored files may have these, and they mean nothing now
 AnyCase = BeforeValidator(lambda value: str(value).lower())
+Normalisation = Literal["quantiles", "min_max"]
+SIMULATED_ARM = "jaco2"
+
+
+def arm_name(setting: str) -> str:
+    """The arm that a value of `arm:=` stands for, as an action space names it."""
+    name = setting.lower()
+    return SIMULATED_ARM if name == "sim" else name
 
 
 class ActionSpace(BaseModel):
@@ -27,6 +47,7 @@ class ActionSpace(BaseModel):
 
     format: int = Field(ge=1, le=1)
     made_for: Annotated[Literal["real", "sim", "libero"], AnyCase]
+    arm: Annotated[str, AfterValidator(arm_name)] | None = None  # None if it is unknown
     rate_hz: float = Field(ge=1, le=50)
     views: tuple[Annotated[Literal["scene", "wrist"], AnyCase], ...]
     frame: Annotated[Literal["base", "tool"], AnyCase]
@@ -35,6 +56,8 @@ class ActionSpace(BaseModel):
     gripper_closed: float
     gripper_open: float
     proprio: Annotated[Literal["none", "jaco2", "libero"], AnyCase]
+    chunk_steps: int = Field(default=CHUNK_STEPS, ge=1)
+    normalisation: Annotated[Normalisation, AnyCase] = "quantiles"
     center_crop: bool = True
     keep: float = Field(default=0.5, gt=0, le=1)
     view_weights: tuple[PositiveFloat, ...] | None = None
@@ -43,8 +66,17 @@ class ActionSpace(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_retired(cls, document: dict[str, object]) -> dict[str, object]:
-        return {name: value for name, value in document.items() if name not in RETIRED}
+    def _tidy(cls, document: dict[str, Any]) -> dict[str, Any]:
+        """As in a params file, a blank value is not set."""
+        stated = {}
+        for name, value in document.items():
+            if isinstance(value, str):
+                value = value.replace("\xa0", " ").strip()  # a pasted no-break space is another token to a model
+            if name not in RETIRED and value not in (None, ""):
+                stated[name] = value
+        if str(stated.get("made_for")).lower() == "sim":
+            stated.setdefault("arm", SIMULATED_ARM)
+        return stated
 
     @model_validator(mode="after")
     def _consistent(self) -> "ActionSpace":
@@ -78,7 +110,14 @@ class ActionSpace(BaseModel):
             return cls.read(path)
         if (checkpoint / FILE).is_file():
             return cls.read(checkpoint / FILE)
-        return next((space for space in map(cls.read, shipped.values()) if fnmatch(stats_key, space.stats_keys)), None)
+        for space in map(cls.read, shipped.values()):
+            if space.stats_keys and fnmatchcase(stats_key.lower(), space.stats_keys):
+                return space
+        return None
+
+    def with_arm(self, arm: str | None) -> "ActionSpace":
+        """Fills in an unknown arm, and never replaces a known one."""
+        return self.model_copy(update={"arm": self.arm or arm})
 
     def to_base_twists(self, actions: Array, tool_pose: Array) -> Array:
         """The model's actions as rows of m/s and rad/s in the base frame, then the gripper (0 closed, 1 open)."""

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from adp_ros.control.action_space import FILE, ActionSpace
+from adp_ros.control.action_space import FILE, ActionSpace, arm_name
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.controller import Controller
 from adp_ros.control.gate import CHOICES, Gate
@@ -52,10 +52,18 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
     if space is None:
         raise AdpError(
             f"The checkpoint has no {FILE}, so its units and frames are unknown. "
-            "Set action_space to a YAML file that states them, or to `jaco2` if it was trained in our convention."
+            "Set action_space to a YAML file that states them. If it was trained in our convention, "
+            "name the arm that it was trained on: `jaco2` or `kortex`."
         )
     if any(stated and "libero" in (stated.made_for, stated.proprio) for stated in (space, own_space)):
         raise AdpError("This checkpoint was made for LIBERO's arm and frames. Use it with `adp predict`, not a Jaco2.")
+    own_arm = own_space.arm if own_space else None
+    space = space.with_arm(own_arm)
+    if own_arm and space.arm != own_arm:
+        raise AdpError(
+            f"The checkpoint was trained on the arm {own_arm}, but action_space says {space.arm}. "
+            "An action space cannot change that, so leave it out."
+        )
     cameras = camera_views(settings)
     if "scene" in cameras and ("wrist" in cameras) != ("wrist" in space.views):
         cure = "Leave out the wrist camera" if "wrist" in cameras else "Set wrist_camera or wrist_camera_topic"
@@ -71,6 +79,17 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
                 f"The checkpoint was trained at {own_space.rate_hz:g} Hz, but action_space says {space.rate_hz:g}. "
                 "A real arm runs only at the checkpoint's own rate."
             )
+        if space.arm is None:
+            raise AdpError(
+                "The action space does not say which arm the checkpoint was trained on, and arms differ in their "
+                f"base frames. If it was this one, add the line `arm: {arm_name(settings['arm'])}` to "
+                f"{settings['action_space'] or f'the {FILE} in the checkpoint'}."
+            )
+    if space.arm and space.arm != arm_name(settings["arm"]) and not settings["dry_run"]:
+        raise AdpError(
+            f"The action space is for the arm {space.arm}, and arm:={settings['arm']} has another base frame. "
+            "Use a checkpoint and an action space for this arm, or watch this one with dry_run:=true."
+        )
     return space
 
 

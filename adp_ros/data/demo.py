@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from adp_ros.control.action_space import TUNING, ActionSpace
+from adp_ros.control.action_space import RECIPE, TUNING, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.data import episodes
@@ -16,7 +16,7 @@ from adp_ros.data.grid import Grid, convert
 from adp_ros.data.recording import Images, read_frames, read_recording
 from adp_ros.errors import AdpError
 
-MEANING = [name for name in ActionSpace.model_fields if name not in TUNING]
+MEANING = [name for name in ActionSpace.model_fields if name not in TUNING | RECIPE]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ Loaders = dict[str, Callable[[], Demo]]  # by the episode's name
 def read_demo(episode: Path) -> Demo:
     about = episodes.about(episode)
     try:
-        space, instruction, outcome = ActionSpace(**about["action_space"]), about["instruction"], about["outcome"]
+        space = ActionSpace.model_validate({"arm": about.get("arm")} | about["action_space"])
+        instruction = about["instruction"]
+        outcome = about["outcome"]
     except (KeyError, TypeError, ValidationError) as error:
         raise AdpError(f"{episode} lacks a valid instruction, outcome or action space. Remove it.") from error
     grid, places = convert(read_recording(episode, space.views), space)
@@ -61,3 +63,8 @@ def disagreement(one: ActionSpace, other: ActionSpace) -> str:
     """How the two would read the same numbers differently. Empty if they would not."""
     pairs = {name: (getattr(one, name), getattr(other, name)) for name in MEANING}
     return ", ".join(f"{name} {a} against {b}" for name, (a, b) in pairs.items() if a != b)
+
+
+def contradiction(given: ActionSpace, own: ActionSpace) -> str:
+    """How the user's action space disagrees with the data's. Either may leave the arm to the other."""
+    return disagreement(given.with_arm(own.arm), own.with_arm(given.arm))

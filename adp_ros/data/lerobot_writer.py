@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from adp_ros import jpeg
-from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.data.lerobot_media import CODEC, PIXELS, VideoWriter
 from adp_ros.data.lerobot_reader import ACTION, IMAGES, INFO, RECORDED, SOURCE, SPACE, STATE, TASKS, VERSION
@@ -96,9 +96,9 @@ def _write(found: list[Steps], out: Path) -> None:
     stats = {key: of_numbers(column) for key, column in columns.items()}
     stats |= {key: of_pictures(histogram, total) for key, histogram in histograms.items()}
     (out / "meta" / "stats.json").write_text(json.dumps(stats, indent=2))
-    (out / SPACE).write_text(yaml.safe_dump(space.model_dump(mode="json"), sort_keys=False))
+    (out / SPACE).write_text(yaml.safe_dump(space.model_dump(mode="json", exclude=RECIPE), sort_keys=False))
 
-    info = {"codebase_version": VERSION, "robot_type": None, "fps": fps, "splits": {"train": f"0:{len(found)}"}}
+    info = {"codebase_version": VERSION, "robot_type": space.arm, "fps": fps, "splits": {"train": f"0:{len(found)}"}}
     info |= {"total_episodes": len(found), "total_frames": total, "total_tasks": len(tasks)}
     info |= {"chunks_size": FILES_PER_CHUNK, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
     info |= {"data_path": DATA, "video_path": VIDEO, "features": _features(columns, shapes, fps)}

@@ -11,7 +11,7 @@ import numpy as np
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.data import faults, sheet
-from adp_ros.data.demo import Demo, disagreement
+from adp_ros.data.demo import Demo, contradiction, disagreement
 from adp_ros.data.sources import SHEET, open_dataset, progress
 from adp_ros.errors import AdpError
 
@@ -45,7 +45,7 @@ def review(folder: Path, space: ActionSpace | None, sheet_path: Path | None) -> 
         notes.append("It holds no episode yet. Record some with `adp teleop`.")
     elif seen and usual is None:
         notes.append("It does not say what its numbers mean. To check idling and motion too, give --action-space.")
-    elif space and usual and (how := disagreement(space, usual)):
+    elif space and usual and (how := contradiction(space, usual)):
         notes.append(f"It has its own action space, which was used, and yours differs: {how}.")
 
     demos = [one.demo for one in seen.values()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
-from adp_ros.data.demo import Demo, disagreement
+from adp_ros.data.demo import Demo, contradiction, disagreement
 from adp_ros.data.episodes import Misread
 from adp_ros.data.recording import Images
 from adp_ros.data.sources import MAX_NAMED, open_dataset, progress
@@ -74,16 +74,18 @@ def _common_space(demo: Demo, given: ActionSpace | None, earlier: list[Steps]) -
     if demo.space is None:
         raise AdpError(
             "This LeRobot data set does not say what its numbers mean. Give --action-space a YAML file that states "
-            "its units and frames (see docs/checkpoints.md), or `jaco2` if it is in our convention."
+            "its units and frames (see docs/checkpoints.md), or its arm, `jaco2` or `kortex`, if it is in our "
+            "convention."
         )
-    if given and (how := disagreement(given, demo.space)):
+    if given and (how := contradiction(given, demo.space)):
         raise AdpError(f"The action space that you gave is not that of {demo.name}: {how}. Leave it out.")
-    if earlier and (how := disagreement(earlier[0].space, demo.space)):
+    space = given.with_arm(demo.space.arm) if given else demo.space
+    if earlier and (how := disagreement(earlier[0].space, space)):
         raise AdpError(
             f"{earlier[0].name} and {demo.name} have different action spaces: {how}. "
             "Give each kind its own folder; `adp dataset info` names the odd ones."
         )
-    return earlier[0].space if earlier else given or demo.space
+    return earlier[0].space if earlier else space
 
 
 def _steps(demo: Demo, space: ActionSpace) -> list[Steps]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adp_ros.control.action_space import ActionSpace
 from adp_ros.errors import AdpError
 from adp_ros.measure.libero import Trial
 from adp_ros.measure.lines import Lines, open_lines
@@ -41,9 +42,9 @@ class Journal:
         try:
             before, *trials = self._lines.read() or [{"format": FORMAT}]
             is_empty = before["format"] == FORMAT and not trials
-            changed = [name for name in conditions if before.get(name) != conditions[name]]
+            changed = [name for name in conditions if _meaning(before, name) != _meaning(conditions, name)]
             self.trials = {} if changed else {(row["task"], row["number"]): Trial(**row) for row in trials}
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise AdpError(f"{self._lines.name} is not a run that we can resume. Choose another --out.") from error
         if is_empty:
             self._lines.forget()
@@ -58,6 +59,16 @@ class Journal:
         self.trials[trial.task, trial.number] = trial
         if not trial.error:  # so that a resumed run tries it again
             self._lines.add(asdict(trial))
+
+
+def _meaning(conditions: dict[str, Any], name: str) -> Any:
+    """One condition, without what differs between releases and changes no trial."""
+    value = conditions.get(name)
+    if value and name == "action_space":
+        return ActionSpace.model_validate(value).model_dump(exclude={"stats_keys"})
+    if value and name == "gate":  # earlier files list `signals`, which LIBERO's protocol never used
+        return {field: setting for field, setting in value.items() if field != "signals"}
+    return value
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from adp_ros.control.action_space import TUNING, ActionSpace
+from adp_ros.control.action_space import RECIPE, TUNING, ActionSpace
 from adp_ros.control.assembly import make_gate
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.gate import Gate
@@ -22,7 +22,7 @@ from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.settings import PARAMETERS, Settings, resolve
 
 SPACE = ActionSpace.read(CONFIG / "action_spaces" / "libero.yaml")
-MAY_DIFFER = {"views", "proprio", *TUNING}  # from SPACE
+MAY_DIFFER = {"arm", "views", "proprio", *RECIPE, *TUNING}  # from SPACE
 # With gate_*. The protocol fixes, or has no use for, every other setting.
 USED = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads", "params_file"}
 USED |= {"gate", "keep", "episodes"}
@@ -100,7 +100,8 @@ def _load(folder: Path, name: str, settings: Settings) -> tuple[Policy, ActionSp
                 "The action space is not made for LIBERO's units and frames. Use a checkpoint that was trained on "
                 "LIBERO, with the units in config/action_spaces/libero.yaml."
             )
-    return Policy.from_settings(settings | {"checkpoint": folder, "stats_key": key, "action_space": choice}), space, key
+    policy = Policy.from_settings(settings | {"checkpoint": folder, "stats_key": key, "action_space": choice})
+    return policy, policy.action_space or space, key
 
 
 def _play_missing(

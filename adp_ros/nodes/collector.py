@@ -8,7 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from adp_ros.control.action_space import FILE, ActionSpace
+from adp_ros.control.action_space import FILE, RECIPE, ActionSpace
 from adp_ros.control.stops import State
 from adp_ros.data import decode, topics
 from adp_ros.data.collection import Collection, DiskError
@@ -99,7 +99,10 @@ class Collector(GraphNode):
         self._reports.publish(self.health_report())
 
     def _save(self, outcome: str) -> str:
-        space = ActionSpace.read(CONFIG / "action_spaces" / "jaco2.yaml").model_dump(mode="json")
+        # The convention is the same on every arm, and the episode's own `arm` says which one this is. An earlier
+        # release would take an episode with more fields in its action space for a damaged one.
+        convention = ActionSpace.read(CONFIG / "action_spaces" / "jaco2.yaml")
+        space = convention.model_dump(mode="json", exclude={"arm", *RECIPE})
         return self._collection.save(
             {
                 "instruction": self._label,

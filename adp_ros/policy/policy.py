@@ -70,17 +70,22 @@ class Policy:
         opened = Checkpoint(locate(checkpoint))
         key = statistics.choose_key(opened, stats_key)
         space = ActionSpace.find(action_space, opened.folder, key)
+        own_space = ActionSpace.find(None, opened.folder, key)
+        normalisation = statistics.check_recipe(opened, space, own_space)
+        if space:
+            space = space.model_copy(update={"normalisation": normalisation})
         model = load_model(opened, where, precision)
-        actions, proprio = statistics.read_quantiles(opened, key, "action", ACTION_VALUES), None
+        actions = statistics.read_quantiles(opened, key, "action", ACTION_VALUES, normalisation)
+        proprio = None
         if model.shape.proprio_values:
-            proprio = statistics.read_quantiles(opened, key, "proprio", model.shape.proprio_values)
+            proprio = statistics.read_quantiles(opened, key, "proprio", model.shape.proprio_values, normalisation)
         elif space and space.proprio != "none":
             raise AdpError(
                 f"The action space has proprio, but proprio_projector--*_checkpoint.pt is missing from "
                 f"{opened.folder}. Restore it, or use an action space with `proprio: none`."
             )
         policy = cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
-        policy.own_action_space = ActionSpace.find(None, opened.folder, key)
+        policy.own_action_space = own_space
         policy.fingerprint = opened.fingerprint()
         return policy
 

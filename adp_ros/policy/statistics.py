@@ -5,11 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from adp_ros.control.action_space import RECIPE, ActionSpace, Normalisation
+from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
 from adp_ros.policy.checkpoint import Checkpoint
 
 FILE = "dataset_statistics.json"
+BOUNDS = {"quantiles": ("q01", "q99"), "min_max": ("min", "max")}  # the statistics that become -1 and 1
+# OFT's constants.py trains otherwise if its command line, which names the data set, holds one of these words.
+OTHER_RECIPES = {
+    "aloha": "`chunk_steps: 25` and `normalisation: min_max`",
+    "bridge": "`chunk_steps: 5` and `normalisation: quantiles`",
+}
 
 
 @dataclass(frozen=True)
@@ -19,11 +27,13 @@ class Quantiles:
     mask: Array  # where false, a value passes unchanged
 
     @classmethod
-    def of(cls, entry: dict[str, Any], values: int) -> "Quantiles":
-        low, high = np.array(entry["q01"], float), np.array(entry["q99"], float)
+    def of(cls, entry: dict[str, Any], values: int, normalisation: Normalisation = "quantiles") -> "Quantiles":
+        low_name, high_name = BOUNDS[normalisation]
+        low = np.array(entry[low_name], float)
+        high = np.array(entry[high_name], float)
         mask = np.array(entry.get("mask", [True] * values), bool)
         if not low.shape == high.shape == mask.shape == (values,) or not np.isfinite([low, high]).all():
-            raise ValueError(f"expected {values} finite values in q01 and q99")
+            raise ValueError(f"expected {values} finite values in {low_name} and {high_name}")
         return cls(low, high - low + 1e-8, mask)
 
     @classmethod
@@ -49,9 +59,42 @@ def choose_key(checkpoint: Checkpoint, key: str | None) -> str:
     return key or keys[0]
 
 
-def read_quantiles(checkpoint: Checkpoint, key: str, kind: str, values: int) -> Quantiles:
+def check_recipe(checkpoint: Checkpoint, space: ActionSpace | None, own_space: ActionSpace | None) -> Normalisation:
+    """The normalisation that the checkpoint was trained with. Refuses another chunk length than ours, and a guess."""
+    stated = space.model_dump(include=RECIPE, exclude_unset=True) if space else {}
+    own = own_space.model_dump(include=RECIPE, exclude_unset=True) if own_space else {}
+    for name, value in own.items():
+        if stated.setdefault(name, value) != value:
+            raise AdpError(
+                f"The checkpoint was trained with `{name}: {value}`, but action_space says {stated[name]}. "
+                f"Take {name} out of that file."
+            )
+    if stated.get("chunk_steps", CHUNK_STEPS) != CHUNK_STEPS:
+        raise AdpError(
+            f"The checkpoint's chunk length is {stated['chunk_steps']} steps (chunk_steps), and only {CHUNK_STEPS} "
+            "can run. Fine-tune it with `adp train --base`, or use another checkpoint."
+        )
+    if stated.keys() != RECIPE:
+        _refuse_other_recipes(checkpoint)
+    normalisation: Normalisation = stated.get("normalisation", "quantiles")
+    return normalisation
+
+
+def _refuse_other_recipes(checkpoint: Checkpoint) -> None:
+    # Every key counts, not only the chosen one, since one run trained them all.
+    for key in checkpoint.document(FILE):
+        for word, recipe in OTHER_RECIPES.items():
+            if word in key.lower() and "libero" not in key.lower():  # OFT looks for `libero` first
+                raise AdpError(
+                    f"The checkpoint was trained on '{key}', for which OFT uses {recipe}, and only a chunk length of "
+                    f"{CHUNK_STEPS} can run. If it was trained with {CHUNK_STEPS}, state chunk_steps and "
+                    "normalisation in an action space file. Otherwise fine-tune it with `adp train --base`."
+                )
+
+
+def read_quantiles(checkpoint: Checkpoint, key: str, kind: str, values: int, normalisation: Normalisation) -> Quantiles:
     try:
-        return Quantiles.of(checkpoint.document(FILE)[key][kind], values)
+        return Quantiles.of(checkpoint.document(FILE)[key][kind], values, normalisation)
     except (KeyError, TypeError, ValueError) as error:
         raise AdpError(
             f"{checkpoint.path(FILE)} has no usable '{kind}' statistics under '{key}' ({error!r}). "

@@ -103,10 +103,10 @@ def _write_shared(
         write_json(folder / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": files})
 
     write_json(folder / statistics.FILE, stats)
-    (folder / action_space.FILE).write_text(
-        yaml.safe_dump(space.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True),
-        encoding="utf-8",
-    )
+    fields = space.model_dump(mode="json", exclude_defaults=True)
+    fields |= space.model_dump(include=action_space.RECIPE)  # stated, so that no other action space can change them
+    text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+    (folder / action_space.FILE).write_text(text, encoding="utf-8")
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.data.steps import Steps
@@ -23,7 +24,7 @@ LEAST_EPISODES_TO_HOLD_OUT = 5
 def source(episodes: list[Steps]) -> Source:
     """`episodes` share one action space."""
     space = episodes[0].space
-    digest = hashlib.sha256(space.model_dump_json().encode())
+    digest = hashlib.sha256(_hashed_text(space).encode())
     for episode in episodes:
         digest.update(f"{episode.name} {episode.instruction}".encode())
         digest.update(episode.actions.tobytes() + episode.proprio.tobytes())
@@ -44,9 +45,17 @@ def source(episodes: list[Steps]) -> Source:
 
     count = sum(len(episode.actions) for episode in episodes)
     trained = {"instruction": tasks[0], "gripper_closed": 0.0, "gripper_open": 1.0, "center_crop": True}
-    space = space.model_copy(update=trained | {"stats_keys": ""})
+    trained |= {"chunk_steps": CHUNK_STEPS, "normalisation": "quantiles", "stats_keys": ""}
+    space = space.model_copy(update=trained)
     identity = f"{count} recorded steps, hash {digest.hexdigest()[:12]}"
     return Source("demonstrations", identity, count, space, [[text] for text in tasks], make)
+
+
+def _hashed_text(space: ActionSpace) -> str:
+    """The action space as the first release wrote it. Any other text would keep its unfinished runs from resuming."""
+    text = space.model_dump_json(exclude={"arm", *RECIPE})
+    text = text.replace('"view_weights":', '"anchored_keep":null,"view_weights":', 1)
+    return text.replace('"stats_keys":"libero*"', '"stats_keys":"libero_*_no_noops"')
 
 
 def _resize(frame: Array, size: int) -> Array:

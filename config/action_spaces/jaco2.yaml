@@ -1,6 +1,8 @@
-# Our own convention. docs/checkpoints.md describes each field.
+# Our own convention, on a Jaco2. docs/checkpoints.md describes each field.
+# chunk_steps and normalisation are left out, since this file cannot know how a checkpoint was trained.
 format: 1
 made_for: real
+arm: jaco2
 rate_hz: 10
 views: [scene]
 frame: base

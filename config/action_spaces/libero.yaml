@@ -1,7 +1,7 @@
 # The public OpenVLA-OFT checkpoints. One unit is 0.05 m or 0.5 rad per step at 20 Hz.
 format: 1
 made_for: libero
-stats_keys: libero_*_no_noops
+stats_keys: libero*
 rate_hz: 20
 views: [scene, wrist]
 view_weights: [0.4, 0.6]
