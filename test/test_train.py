@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import edit_json
+import yaml
+from conftest import STATS, edit_json
 from safetensors.torch import load_file, save_file
 
 from adp_ros import jpeg
@@ -26,7 +27,7 @@ from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.weights import load_model
-from adp_ros.training import adapters, augment, export, lora, recordings
+from adp_ros.training import adapters, augment, export, inherit, lora, recordings
 from adp_ros.training.batches import Batches
 from adp_ros.training.demos import action_space
 from adp_ros.training.folder import RunFolder
@@ -225,6 +226,113 @@ def test_a_libero_base_gives_our_space_and_keeps_its_head(adp, micro, episodes, 
     assert json.loads((tmp_path / "out/dataset_statistics.json").read_text())["demonstrations"]["action"]["min"][6] == 1
     name = "action_head.model.fc1.weight"
     assert 0 < (tensors_of(tmp_path / "out")[name] - tensors_of(micro)[name]).abs().max() < 1e-3
+
+
+def state_space(folder, **changes):
+    (folder / FILE).write_text(yaml.safe_dump(SPACE.model_dump(mode="json") | changes))
+
+
+def real_actions(folder, proprio):
+    """In m/s, rad/s and the share to which the gripper is open."""
+    policy = Policy.load(folder, "cpu")
+    space = policy.action_space or SPACE
+    actions = policy.predict(next(episode(0).frames()), WORDINGS[0], proprio).actions
+    actions[:, :3] *= space.linear_m_s_per_unit
+    actions[:, 3:6] *= space.angular_rad_s_per_unit
+    actions[:, 6] = (actions[:, 6] - space.gripper_closed) / (space.gripper_open - space.gripper_closed)
+    return actions
+
+
+KNOWN_PROPRIO = np.linspace(-0.9, 2.9, 8)  # inside the base's range, and partly outside that of the episodes
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        None,
+        {},
+        {"normalisation": "min_max"},
+        {"linear_m_s_per_unit": 10, "angular_rad_s_per_unit": 0.5, "rate_hz": 20},
+        {"gripper_closed": 1, "gripper_open": -1},
+        {"arm": "kortex"},
+    ],
+)
+def test_training_starts_from_the_actions_of_its_base(adp, micro, episodes, tmp_path, monkeypatch, changes):
+    if changes is not None:
+        state_space(micro, **changes)
+    bounds = {
+        "action": STATS["action"] | {"min": [-0.3] * 7, "max": [0.2] * 7, "mask": [True] * 7},
+        "proprio": STATS["proprio"] | {"min": [-1.5] * 8, "max": [4.0] * 8},
+    }
+    edit_json(micro / "dataset_statistics.json", lambda stats: stats.update(table=bounds))
+    monkeypatch.setattr(lora, "RATE", 0.0)
+    adp("train", "DIR", "--base", micro, "--out", tmp_path / "out", "--steps", 1, "--batch", 1)
+    before = real_actions(micro, KNOWN_PROPRIO)
+    np.testing.assert_allclose(real_actions(tmp_path / "out", KNOWN_PROPRIO), before, atol=2e-5)
+    assert Policy.load(tmp_path / "out", "cpu").action_space == SPACE.model_copy(update={"instruction": WORDINGS[0]})
+
+
+def test_one_step_keeps_the_actions_and_values_beyond_the_old_range_are_learnt(adp, micro, episodes, tmp_path):
+    del episodes[1:]
+    taught = episodes[0]
+    taught.actions[:, 2] = 0.2  # the base's range ends at 0.05
+    taught.proprio[:, 0] = np.linspace(5, 6, 10)  # at 3
+    taught.proprio[:, 1] = np.linspace(500, 600, 10)
+    command = ["train", "DIR", "--base", micro, "--batch", 2, "--snapshots", 0, "--out"]
+    adp(*command, tmp_path / "one", "--steps", 1)
+    proprio = KNOWN_PROPRIO.copy()
+    proprio[1] = 1  # a range that grew so much starts from its old middle
+    change = np.abs(real_actions(tmp_path / "one", proprio) - real_actions(micro, proprio))
+    assert change[:, :6].max() < 0.002  # m/s and rad/s
+    assert change[:, 6].max() < 0.01  # of the gripper's stroke
+
+    adp(*command, tmp_path / "many", "--steps", 40)
+    assert real_actions(tmp_path / "many", taught.proprio[0])[:, 2] == pytest.approx(0.2, abs=0.03)
+    seen = Policy.load(tmp_path / "many", "cpu")._proprio.normalise(taught.proprio[1:-1])
+    assert (np.diff(seen[:, :2], axis=0) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "carries_over", "words"),
+    [
+        ({"frame": "tool"}, False, "acts in the tool frame"),
+        ({"made_for": "libero"}, False, "made for LIBERO"),
+        ({"chunk_steps": 5}, False, "another chunk length"),
+        ({"arm": "kortex", "rate_hz": 20}, True, "differ in arm, rate_hz"),
+    ],
+)
+def test_the_user_is_told_when_a_base_does_not_fit_the_data(micro, changes, carries_over, words):
+    state_space(micro, **changes)
+    ranges, note = inherit.read_base_ranges(Checkpoint(micro), SPACE)
+    assert (ranges is not None) == carries_over
+    assert words in note
+
+
+def test_a_base_with_several_statistics_is_not_guessed_at(micro, episodes, tmp_path, capsys):
+    edit_json(micro / "dataset_statistics.json", lambda stats: stats.update(shelf=STATS))
+    assert "2 data sets (table, shelf)" in refusal(capsys, "DIR", "--base", micro, "--out", tmp_path / "out")
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_run_from_a_checkpoint_resumes_as_it_began(adp, micro, episodes, tmp_path, monkeypatch, first_release):
+    monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
+    command = ["train", "DIR", "--base", micro, "--steps", 4, "--batch", 2, "--snapshots", 0, "--out"]
+    save = Trainer.save
+
+    def save_and_fail(self, path):
+        save(self, path)
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        if first_release:  # which used the data's statistics alone
+            patch.setattr(inherit, "read_base_ranges", lambda *_: (None, ""))
+        adp(*command, tmp_path / "unbroken")
+        patch.setattr(Trainer, "save", save_and_fail)
+        assert main([*map(str, command), str(tmp_path / "out")]) == 2
+    assert adp(*command, tmp_path / "out")["resumed_at"] == 2
+    assert np.array_equal(
+        real_actions(tmp_path / "out", KNOWN_PROPRIO), real_actions(tmp_path / "unbroken", KNOWN_PROPRIO)
+    )
 
 
 def test_tiny_takes_any_instruction_two_views_and_a_real_arm(adp, episodes, tmp_path, caplog):

@@ -20,7 +20,7 @@ class Batches:
     def __init__(self, samples: Samples, source: Source, recipe: Recipe, team: Team, at_once: int) -> None:
         self._samples, self._team, self._at_once = samples, team, at_once
         labels = samples.labels
-        self.stats = statistics(labels, source.space, recipe.least_span)
+        self.stats = recipe.widen(statistics(labels, source.space, recipe.least_span))
         self._actions = Quantiles.of(self.stats["action"], ACTION_VALUES)
         self._proprio = None if source.space.proprio == "none" else Quantiles.of(self.stats["proprio"], PROPRIO_VALUES)
         self._prompts = [[recipe.text.token_ids(wording) for wording in task] for task in source.tasks]

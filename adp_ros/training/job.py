@@ -1,6 +1,8 @@
 """From what the user asked for to a run: the samples, the recipe, and the defaults of each."""
 
 import difflib
+import json
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,9 +14,10 @@ from safetensors import SafetensorError
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.errors import AdpError, unknown
+from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.precision import Precision, choose_precision
 from adp_ros.policy.weights import load_model
-from adp_ros.training import instructed, lora, scratch
+from adp_ros.training import inherit, instructed, lora, scratch
 from adp_ros.training.folder import RunFolder
 from adp_ros.training.recipe import Recipe
 from adp_ros.training.run import run
@@ -66,7 +69,7 @@ def train(job: Job) -> dict[str, Any] | None:
                 source = _source(job, plan)
                 at_once = job.micro_batch or (plan.batch if is_tiny else LORA_VIEWS_AT_ONCE // len(source.space.views))
                 torch.manual_seed(job.seed)  # so every process starts from the same weights
-                start = _tiny(source, job, team) if is_tiny else _lora(source, base, team, precision)
+                start = _tiny(source, job, team) if is_tiny else _lora(source, base, folder, team, precision)
                 result = run(folder, source, *start, plan, team, precision, at_once)
         except torch.OutOfMemoryError as error:
             raise AdpError(
@@ -110,7 +113,25 @@ def _tiny(source: Source, job: Job, team: Team) -> tuple[str, Callable[[], Recip
     return TINY, lambda: kind(source).to(team.device)
 
 
-def _lora(source: Source, name: str, team: Team, precision: Precision) -> tuple[str, Callable[[], Recipe]]:
+def _lora(
+    source: Source, name: str, folder: RunFolder, team: Team, precision: Precision
+) -> tuple[str, Callable[[], Recipe]]:
     base = lora.open_base(name, source.space)
     identity = f"the checkpoint with hash {base.fingerprint()}"
-    return identity, lambda: lora.Lora(base, load_model(base, team.device, precision))
+    ranges = None
+    if _base_of_saved_run(folder) != identity:  # a run that began with the data's statistics alone must keep them
+        ranges, note = inherit.read_base_ranges(Checkpoint(base.folder, needs_head=False), source.space)
+        if note and team.leads:
+            print(note, file=sys.stderr)
+    if ranges:
+        identity += " and its statistics"  # which also keeps an earlier release from resuming it with others
+    return identity, lambda: lora.Lora(base, load_model(base, team.device, precision), ranges)
+
+
+def _base_of_saved_run(folder: RunFolder) -> str | None:
+    if not folder.state.is_file():
+        return None
+    try:
+        return str(json.loads((folder.work / "options.json").read_bytes())["--base"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None  # `RunFolder.begin` reads the file next, and deals with damage

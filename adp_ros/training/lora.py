@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
 from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.policy.checkpoint import BASE_FILES, REFETCH, Checkpoint, locate
 from adp_ros.policy.head import Head
@@ -20,10 +21,14 @@ from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.text import Text
 from adp_ros.policy.towers import Block, Mlp
 from adp_ros.training import adapters, augment, export
+from adp_ros.training.inherit import BaseRanges
 from adp_ros.training.recipe import Batch, Recipe, l1, predict, tensor
 from adp_ros.training.samples import PROPRIO_VALUES
 
 RATE, DECAY_AT_SHARE, DECAY = 5e-4, 2 / 3, 0.1
+# Adam's first steps move every weight by the whole rate, which would undo a trained head. Whichever ends first counts.
+WARM_UP_STEPS = 100
+WARM_UP_SHARE = 0.1
 
 
 def open_base(name: str, space: ActionSpace) -> Checkpoint:
@@ -50,9 +55,10 @@ def open_base(name: str, space: ActionSpace) -> Checkpoint:
 class Lora(Recipe):
     least_span, short_chunks = 1e-4, False
 
-    def __init__(self, base: Checkpoint, model: Model) -> None:
-        """`model` holds the base's weights."""
+    def __init__(self, base: Checkpoint, model: Model, ranges: BaseRanges | None = None) -> None:
+        """`model` holds the base's weights. With `ranges`, training starts from the base's actions."""
         super().__init__()
+        self._ranges = ranges
         self.base, self.model, self.text = base, model, Text.load(base)
         self.adapters = adapters.add(model)
         for part in filter(None, (model.head, model.proprio)):
@@ -63,11 +69,23 @@ class Lora(Recipe):
         shard_bytes = sum(path.stat().st_size for path in base.folder.glob("model*.safetensors"))
         self.checkpoint_bytes = shard_bytes + sum(parameter.nbytes for parameter in self.trained().values())
 
+    def widen(self, stats: dict[str, Any]) -> dict[str, Any]:
+        return self._ranges.widen(stats) if self._ranges else stats
+
+    def meet(self, labels: Array, stats: dict[str, Any]) -> None:
+        if self._ranges:
+            self._ranges.fold(self.model, stats)
+
     def optimisers(self) -> list[torch.optim.Optimizer]:
         return [torch.optim.AdamW(self.trained().values(), lr=RATE, fused=True)]  # fused needs no temporaries
 
     def rate_share(self, step: int, done_share: float) -> float:
-        return 1 if done_share < DECAY_AT_SHARE else DECAY
+        if done_share >= DECAY_AT_SHARE:
+            return DECAY
+        if self._ranges is None:
+            return 1
+        warmed_share = max((step + 1) / WARM_UP_STEPS, done_share / WARM_UP_SHARE)
+        return min(warmed_share, 1)
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels = augment.augmented(batch.pixels, batch.draws(batch.pixels.shape[1], augment.DRAWS))

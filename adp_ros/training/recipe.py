@@ -58,6 +58,10 @@ class Recipe(nn.Module, ABC):
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
+    def widen(self, stats: dict[str, Any]) -> dict[str, Any]:
+        """The statistics to train with, from those of the data."""
+        return stats
+
     def meet(self, labels: Array, stats: dict[str, Any]) -> None:
         """Look at the whole data set, before the first step."""
 
