@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             raise AdpError(
                 "The checkpoint has changed since this was recorded. To compare them, name it with --checkpoint."
             )
-        space = check_space(settings, policy.action_space, policy.own_action_space)
+        space = check_space(settings | {"dry_run": True}, policy.action_space, policy.own_action_space)
         planner = make_planner(settings, policy.predict, space, make_gate(settings))
         planner.warm_up(settings["instruction"] or recorded["instruction"])
         bag = Bag(options.bag)
