@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from ctypes import c_double, c_float, c_int32, c_uint32
+from ctypes import c_double, c_float, c_int16, c_int32, c_uint32
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +24,13 @@ DOUBLES = Path(__file__).parent / "doubles"
 RAD_PER_UNIT = np.radians(80) / 6800
 
 
-def build_sdk(folder, command="USBCommandLayerUbuntu.so"):
+def build_sdk(folder, command="USBCommandLayerUbuntu.so", six_actuators=False):
     comm = jaco2_sdk.LIBRARIES[command]
     folder.mkdir(parents=True, exist_ok=True)
     for name, define in ((command, f'-DCOMM_NAME="{comm}"'), (comm, "-DCOMM_LAYER")):
         flags = ["-shared", "-fPIC", "-Wall", "-Werror", define]
+        if six_actuators:
+            flags.append("-DSIX_ACTUATORS")
         subprocess.run(["cc", *flags, "-o", folder / name, DOUBLES / "jaco2_sdk.c", "-ldl"], check=True)
     return folder
 
@@ -67,9 +69,10 @@ class Shared(ctypes.Structure):
     _fields_ = (
         *((name, c_int32) for name in ["arms", "hang", "crash", "call_us", "semaphore", "robot_type", "fingers"]),
         *((name, c_int32) for name in ["homed", "fingers_ready", "cold", "control_on", "control_type", "frame_type"]),
-        *((name, c_int32) for name in ["home_calls", "calls"]),
+        *((name, c_int32) for name in ["home_calls", "calls", "mode_delay_ms", "flags_fingers", "init_calls"]),
         *((name, c_uint32) for name in ["pushed", "taken", "erased"]),
-        ("joystick", c_float),
+        ("joystick_buttons", c_int16 * 16),
+        ("joystick_axes", c_float * 6),
         ("offset_m", c_float),
         *((name, c_float * n) for name, n in {"caps": 2, "pose": 6, "joints_deg": 6, "finger_units": 3}.items()),
         ("pushed_s", c_double * 2000),
@@ -88,6 +91,9 @@ class Jaco2Rig(Rig):
         arm.arms, arm.call_us, arm.semaphore, arm.robot_type, arm.fingers = 1, 3000, 1, 3, 2
         arm.homed = arm.fingers_ready = arm.cold = arm.control_type = arm.frame_type = 1
         arm.caps[:] = 0.2, 1.07
+        arm.mode_delay_ms = 40
+        arm.flags_fingers = 1
+        self.third_finger_units = 0.0  # the MuJoCo hand has only two
         self.dead_band, self.delivered, self.paused, self.reporting = (0.02, 0.1), 0.8, False, True
         self.depths, self.last_point = deque(maxlen=200_000), None
         self.environment, self.settings = {"JACO2_DOUBLE": str(path)}, {"arm": "jaco2", "sdk": str(sdk)}
@@ -122,6 +128,7 @@ class Jaco2Rig(Rig):
         parts = [tool.apply(linear) if arm.frame_type else linear, tool.apply(angular)]
         if point.HandMode:
             self.world.data.ctrl[6:8] += 0.9 * 0.01 * RAD_PER_UNIT * np.array(point.Fingers[:2])
+            self.third_finger_units += 0.9 * 0.01 * point.Fingers[2]
         moves = [np.linalg.norm(part) >= least for part, least in zip(parts, self.dead_band, strict=True)]
         return self.delivered * np.concatenate(parts) * np.repeat(moves, 3)
 
@@ -130,7 +137,7 @@ class Jaco2Rig(Rig):
             state = self.world.arm_state()
             self.arm.pose[:] = [*state.pose[:3], *Rotation.from_rotvec(state.pose[3:]).as_euler("XYZ")]
             self.arm.joints_deg[:] = np.degrees(state.joints_rad).tolist()
-            third = state.fingers_rad[1] / RAD_PER_UNIT if self.arm.fingers == 3 else np.nan
+            third = self.third_finger_units if self.arm.fingers == 3 else np.nan
             self.arm.finger_units[:] = [*state.fingers_rad / RAD_PER_UNIT, third]
 
 

@@ -64,13 +64,22 @@ def test_the_official_names_are_found_on_the_library_path(rig, tmp_path, monkeyp
         rig.connect(sdk="")
     assert jaco2_sdk.find(str(folder.parent)).parent == folder
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder), prepend=":")
-    assert rig.connect(sdk="").info.model == "j2n6s200"
+    arm = rig.connect(sdk="")
+    assert arm.info.model == "j2n6s200"
+    arm.close()
     (folder / "Kinova.API.CommLayerUbuntu.so").write_text("as unloadable as without libusb")
     with pytest.raises(AdpError, match="libusb"):
         rig.connect(sdk="")
     (folder / "Kinova.API.CommLayerUbuntu.so").unlink()
     with pytest.raises(AdpError, match=r"but not Kinova\.API\.CommLayer"):
         rig.connect(sdk="")
+
+
+def test_an_sdk_with_six_actuators_in_its_structures_is_refused_unopened(rig, tmp_path):
+    folder = build_sdk(tmp_path / "old", six_actuators=True)
+    with pytest.raises(AdpError, match=r"old build.*six actuators.*kinova-ros"):
+        rig.connect(sdk=str(folder))
+    assert rig.arm.init_calls == 0
 
 
 def test_another_users_semaphore_is_caught_before_it_crashes_the_sdk(tmp_path, monkeypatch):
@@ -110,6 +119,32 @@ def test_a_spherical_wrist_three_fingers_and_low_stored_caps(rig):
     arm.engage()
     drive(arm, np.zeros(6), 0.1, gripper_open=False)
     assert (rig.last_point.HandMode, rig.last_point.Fingers[:]) == (2, [0, 600, 3000])
+
+
+def test_a_third_finger_that_is_not_flagged_as_connected_still_closes(rig):
+    rig.arm.fingers = 3
+    rig.arm.flags_fingers = 0
+    arm = rig.connect()
+    arm.engage()
+    drive(arm, np.zeros(6), 0.4, gripper_open=False)
+    assert rig.third_finger_units > 300
+
+
+def test_a_two_finger_hand_gets_three_commands_and_keeps_its_model(rig):
+    arm = rig.connect()
+    arm.engage()
+    drive(arm, np.zeros(6), 0.1, gripper_open=False)
+    assert rig.last_point.Fingers[:] == [3000, 3000, 3000]
+    assert arm.info.model == "j2n6s200"
+    assert "finger_3" not in arm.info.urdf
+
+
+@pytest.mark.parametrize("delay_ms", [40, 180])
+def test_a_mode_that_is_reported_late_is_waited_for(rig, delay_ms):
+    rig.arm.mode_delay_ms = delay_ms
+    arm = rig.connect()
+    arm.engage()
+    assert drive(arm, FORWARD, 0.3)[0] > 0.005
 
 
 def test_only_a_request_runs_the_firmwares_home(rig):
@@ -172,11 +207,31 @@ def test_a_slow_link_still_works(rig):
         arm.halt()
 
 
-def test_pushing_the_joystick_latches_a_stop(rig):
+def test_every_joystick_axis_latches_a_stop(rig):
+    arm = rig.connect()
+    for axis in range(6):
+        arm.engage()
+        rig.arm.joystick_axes[axis] = -0.5
+        assert "pushed the joystick" in str(fault_of(arm))
+        rig.arm.joystick_axes[axis] = 0
+
+
+@pytest.mark.parametrize("button", [0, 2, 15])
+def test_a_joystick_button_latches_a_stop(rig, button):
     arm = rig.connect()
     arm.engage()
-    rig.arm.joystick = -0.5
-    assert "joystick" in str(fault_of(arm))
+    rig.arm.joystick_buttons[button] = 1
+    assert "button on the joystick" in str(fault_of(arm))
+
+
+def test_a_joystick_at_rest_or_used_between_runs_is_no_fault(rig):
+    rig.arm.joystick_axes[:] = [0.1] * 6
+    rig.arm.joystick_buttons[2] = 1
+    arm = rig.connect()
+    drive(arm, np.zeros(6), 0.4)
+    rig.arm.joystick_buttons[2] = 0
+    arm.engage()
+    assert drive(arm, FORWARD, 0.4)[0] > 0.005
 
 
 def test_leaving_during_the_firmwares_home_takes_control_away(rig):

@@ -28,6 +28,7 @@ NO_COMM_LAYER = "Kinova's SDK cannot load its comm layer (error {}). Install lib
 FINGERS_CLOSED, FINGER_RAD_PER_UNIT = 6800, np.radians(80 / 6800)
 FINGER_GAIN_PER_S, FINGER_NEAR_UNITS, FINGER_UNITS_S = 6.0, 20, 3000
 JOYSTICK_PUSHED = 0.2  # of its travel
+MODE_CHANGE_S = 0.2  # the firmware cycles every 10 ms, and may take several cycles to report a new mode
 MAX_QUEUED = 2  # points
 MAX_MODEL_ERROR = np.array([0.05, 0.2])  # in m and rad; Kinova's own URDF is 3 mm and 0.01 rad from its SDK
 
@@ -61,11 +62,7 @@ class Jaco2:
         self._call("SetCartesianControl")
         self._call("SetFrameType", 0)
         self._in_control, self._excess_points = True, 0
-        try:  # the setters report success even with no arm
-            self._check_mode()
-            self._check_control()
-        except ArmFault as fault:
-            raise fault if fault.reason == "arm_lost" else AdpError(str(fault)) from None
+        self._wait_for_mode()
 
     def send(self, twist: Array, gripper_open: bool | None) -> None:
         if self._excess_points:
@@ -77,10 +74,8 @@ class Jaco2:
         # The arm takes linear velocity in the base frame, but angular velocity in the tool's.
         position.CartesianPosition[:] = [*twist[:3], *Rotation.from_rotvec(self._pose[3:]).inv().apply(twist[3:])]
         if gripper_open is not None:  # in a velocity point, the finger fields are velocities whatever the mode
-            error = (self._open_units if gripper_open else FINGERS_CLOSED) - self._finger_units[: self._fingers]
-            speeds = (FINGER_GAIN_PER_S * error).clip(-FINGER_UNITS_S, FINGER_UNITS_S)
             position.HandMode = sdk.FINGER_VELOCITY
-            position.Fingers[: self._fingers] = list(speeds * (np.abs(error) > FINGER_NEAR_UNITS))
+            position.Fingers[:] = self._finger_speeds_units_s(gripper_open).tolist()
         self._call("SendBasicTrajectory", point)
 
     def halt(self) -> None:
@@ -161,6 +156,31 @@ class Jaco2:
         time.sleep(0.05)
         self._call("StartControlAPI")
 
+    def _wait_for_mode(self) -> None:
+        """The setters report success even with no arm, so only reading the mode back proves it."""
+        deadline_s = time.monotonic() + MODE_CHANGE_S
+        while True:
+            is_last_try = time.monotonic() > deadline_s
+            try:
+                self._check_mode()
+                self._check_control()
+                return
+            except ArmFault as fault:
+                if fault.reason == "arm_lost":
+                    raise
+                if is_last_try:
+                    raise AdpError(str(fault)) from None
+            time.sleep(TICK_S)
+
+    def _finger_speeds_units_s(self, gripper_open: bool) -> Array:
+        """Always three, as kinova-ros sends: a hand may have a third finger that it does not flag as connected."""
+        target_units = self._open_units if gripper_open else FINGERS_CLOSED
+        error_units = target_units - self._finger_units
+        if self._fingers == 2:  # then the third position may be garbage
+            error_units[2] = error_units[1]
+        speeds_units_s = (FINGER_GAIN_PER_S * error_units).clip(-FINGER_UNITS_S, FINGER_UNITS_S)
+        return np.where(np.abs(error_units) > FINGER_NEAR_UNITS, speeds_units_s, 0.0)
+
     def _read_pose(self) -> None:
         report = self._get("GetCartesianPosition", sdk.CartesianPosition)
         values, third_units = finite(report.Coordinates[:]), np.nan_to_num(report.Fingers[2])  # garbage if absent
@@ -186,9 +206,13 @@ class Jaco2:
 
     def _check_joystick(self) -> None:
         """Whether it overrides us is unconfirmed, but whoever pushes it wants to."""
-        axes = self._get("GetJoystickValue", sdk.JoystickCommand)._axes[:3]
-        if self._in_control and max(map(abs, axes)) > JOYSTICK_PUSHED:
+        joystick = self._get("GetJoystickValue", sdk.JoystickCommand)
+        if not self._in_control:
+            return
+        if any(abs(axis) > JOYSTICK_PUSHED for axis in joystick._axes):
             raise ArmFault("arm_fault", "Someone pushed the joystick. Release it, then start.")
+        if any(joystick.ButtonValue):
+            raise ArmFault("arm_fault", "Someone pressed a button on the joystick. Release it, then start.")
 
     def _check_queue(self) -> None:
         """Our clock and the arm's drift apart, and every queued point is 10 ms of delay."""

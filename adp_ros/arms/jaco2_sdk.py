@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from ctypes import POINTER, c_char, c_float, c_int32, c_uint8, c_uint16, c_uint32
+from ctypes import POINTER, c_char, c_float, c_int16, c_int32, c_uint8, c_uint16, c_uint32
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,9 @@ LIBRARIES = {
 }
 FOLDERS = ["/opt/JACO-SDK/API", "/opt/JACO2SDK/API", "/usr/lib", "/usr/local/lib"]
 SEMAPHORE = Path("/dev/shm/sem.KinovaMutex")
+# We never call it. It came with the seventh actuator in the structures, which the version number does not reveal.
+SEVEN_ACTUATOR_FUNCTION = "RunGravityZEstimationSequence7DOF"
+NEWER_SDK = "Use the libraries of kinova-ros's newest branch, built for this processor."
 OK, MAX_DEVICES = 1, 20
 CARTESIAN_VELOCITY, FINGERS_STILL, FINGER_VELOCITY = 7, 0, 2
 
@@ -51,7 +54,7 @@ QuickStatus = _struct(
     RobotType=c_uint8,
     _rest=c_uint8 * 2,
 )
-JoystickCommand = _struct("JoystickCommand", _buttons=c_uint16 * 16, _axes=c_float * 6)
+JoystickCommand = _struct("JoystickCommand", ButtonValue=c_int16 * 16, _axes=c_float * 6)
 Finger = _struct("Finger", _head=c_uint32 * 29, _address=c_uint16, IsFingerConnected=c_uint16)
 Gripper = _struct("Gripper", Model=c_char * 20, Fingers=Finger * 3)
 ClientConfigurations = _struct(
@@ -119,5 +122,10 @@ def load(path: Path) -> ctypes.CDLL:
         for name, arguments in FUNCTIONS.items():
             getattr(library, name).argtypes = arguments
     except (OSError, AttributeError) as error:
-        raise AdpError(f"Cannot load Kinova's SDK: {error}. Use version 5.2 or newer, for this processor.") from error
+        raise AdpError(f"Cannot load Kinova's SDK: {error}. {NEWER_SDK}") from error
+    if not hasattr(library, SEVEN_ACTUATOR_FUNCTION):
+        raise AdpError(
+            f"{path} is an old build of Kinova's SDK: it lacks {SEVEN_ACTUATOR_FUNCTION}. Such builds have six "
+            f"actuators in their structures, and would misread our finger commands. {NEWER_SDK}"
+        )
     return library
