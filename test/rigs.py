@@ -146,19 +146,28 @@ class KortexRig(Rig):
 
     PASSWORD = "s3crét pass"
 
-    def __init__(self, *_):
-        self._server = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, *_, address="127.0.0.1"):
+        self._server = socket.create_server((address, 0))
+        self._udp_server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._udp_server.bind((address, 0))
+        self._udp_sessions = set()
+        self.udp_replies_to_lose = 0
+        self.logins = 0
+        self.feedback_protocols = set()
+        self.model_id = 1  # a Gen3; the lite is 2
         self.active_state, self.grips, self._grip, self.least_timeout_s = 7, [], None, 0
         self._held, self._heard_s, self._timeout_s = np.zeros(6), 0.0, 2.0
         self._unplugged = self._hung = self._crashing = False
-        self.settings = {"arm": "kortex", "address": "127.0.0.1"}
+        self.settings = {"arm": "kortex", "address": address}
         self.environment = {
             "KORTEX_DOUBLE_PORT": str(self._server.getsockname()[1]),
+            "KORTEX_DOUBLE_UDP_PORT": str(self._udp_server.getsockname()[1]),
             "KORTEX_PASSWORD": self.PASSWORD,
             "PYTHONPATH": os.pathsep.join(filter(None, [str(DOUBLES), os.environ.get("PYTHONPATH")])),
         }
         super().__init__()
         threading.Thread(target=self._accept, daemon=True).start()
+        threading.Thread(target=self._serve_udp, daemon=True).start()
 
     def unplug(self, unplugged=True):
         self._unplugged = unplugged
@@ -174,10 +183,11 @@ class KortexRig(Rig):
 
     def close(self):
         self._server.close()
+        self._udp_server.close()
         super().close()
 
     def tick(self):
-        if time.monotonic() - self._heard_s > self._timeout_s or self.active_state == 4:
+        if time.monotonic() - self._heard_s > self._timeout_s or self.active_state != 7:
             self._held = np.zeros(6)
         if self._grip is not None:
             self.world.data.ctrl[6:8] += np.clip(self._grip * np.radians(80) - self.world.data.ctrl[6:8], -0.01, 0.01)
@@ -196,16 +206,42 @@ class KortexRig(Rig):
             for line in stream:
                 if self._unplugged:
                     continue
-                self._heard_s, (name, message) = time.monotonic(), json.loads(line)
+                self._heard_s = time.monotonic()
+                number, name, message = json.loads(line)
                 if name != "KeepAlive":
-                    order = "hang" if self._hung else "crash" if self._crashing else None
-                    print(json.dumps({order: True} if order else self._answer(name, message)), file=stream, flush=True)
+                    print(json.dumps([number, self._answer(name, message, "TCP")]), file=stream, flush=True)
 
-    def _answer(self, name, message):
+    def _serve_udp(self):
+        """It has sessions of its own, and serves only feedback."""
+        with suppress(OSError):
+            while True:
+                datagram, client = self._udp_server.recvfrom(65536)
+                number, name, message = json.loads(datagram)
+                if self._unplugged or name == "KeepAlive":
+                    continue
+                if name == "CreateSession":
+                    self._udp_sessions.add(client)
+                if client in self._udp_sessions and name in ("CreateSession", "CloseSession", "RefreshFeedback"):
+                    reply = self._answer(name, message, "UDP")
+                else:
+                    reply = {"error": f"{name} is refused"}
+                if self.udp_replies_to_lose:
+                    self.udp_replies_to_lose -= 1
+                else:
+                    self._udp_server.sendto(json.dumps([number, reply]).encode() + b"\n", client)
+
+    def _answer(self, name, message, protocol):
+        if self._hung:
+            return {"hang": True}
+        if self._crashing:
+            return {"crash": True}
         if name == "CreateSession":
+            self.logins += 1
             if (message["username"], message["password"]) != ("admin", self.PASSWORD):
                 return {"error": f"INVALID_PASSWORD {message}"}
             self._timeout_s = max(message["connection_inactivity_timeout"] / 1000, self.least_timeout_s)
+        elif name == "GetProductConfiguration":
+            return {"model": self.model_id}
         elif name == "SendTwistCommand":
             twist = [message["twist"][f"{half}_{axis}"] for half in ("linear", "angular") for axis in "xyz"]
             assert message["reference_frame"] == 3
@@ -218,7 +254,9 @@ class KortexRig(Rig):
         elif name == "Stop":
             self._held = np.zeros(6)
         elif name == "RefreshFeedback":
-            pose, joints_deg = self._state.pose, np.degrees(self._state.joints_rad)
+            self.feedback_protocols.add(protocol)
+            pose = self._state.pose
+            joints_deg = np.degrees(self._state.joints_rad) % 360
             values = [*pose[:3], *Rotation.from_rotvec(pose[3:]).as_euler("xyz", degrees=True)]
             base = {
                 f"tool_pose_{n}": v

@@ -1,7 +1,11 @@
 """One conformance suite for all three back ends, and what both real ones must survive."""
 
+import json
+import math
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,14 +16,25 @@ import psutil
 import pytest
 
 from adp_ros.arms.base import ArmFault
+from adp_ros.arms.lock import lock_arm
 from adp_ros.arms.sim import SimArm
 from adp_ros.control.poses import difference
 from adp_ros.errors import AdpError
 from adp_ros.processes import take_real_time
+from adp_ros.settings import resolve
 from adp_ros.sim.world import START_JOINTS_RAD, START_POSE, World
 
 REAL = ["jaco2", "kortex"]
 FORWARD = np.array([0.05, 0, 0, 0, 0, 0])
+IN_USE = "is in use by another graph or adp command"
+HOLDER = """
+import json, sys
+from adp_ros.arms.remote import RemoteArm
+from adp_ros.settings import resolve
+arm = RemoteArm(resolve(json.loads(sys.argv[1])))
+print("connected", flush=True)
+sys.stdin.read()
+"""
 
 
 def drive(arm, twist, duration_s, gripper_open=None):
@@ -60,6 +75,18 @@ def owner():
     return process
 
 
+def is_locked(rig):
+    try:
+        lock_arm(resolve(rig.settings)).close()
+    except AdpError:
+        return True
+    return False
+
+
+def times_opened(rig):
+    return rig.arm.init_calls if rig.settings["arm"] == "jaco2" else rig.logins
+
+
 @pytest.fixture(params=["sim", *REAL])
 def any_arm(request, make_rig):
     if request.param == "sim":
@@ -93,8 +120,13 @@ def test_an_owner_takes_real_time_priority_only_once_it_has_connected(rig):
 def test_reports_and_motion_are_in_base_frame_si_units(any_arm):
     arm, rig = any_arm
     state = arm.read()
-    assert np.abs(difference(state.pose, START_POSE)).max() < 1e-3 and len(arm.info.joint_names) == 8
-    assert state.joints_rad == pytest.approx(START_JOINTS_RAD, abs=1e-3)
+    assert np.abs(difference(state.pose, START_POSE)).max() < 1e-3
+    joints_rad = list(START_JOINTS_RAD)
+    if arm.info.model == "gen3":  # within half a turn of zero, and with its gripper's joint
+        joints_rad = [math.remainder(angle_rad, math.tau) for angle_rad in joints_rad]
+        joints_rad.append(0.81 * state.fingers_rad[0] / np.radians(80))
+    assert state.joints_rad == pytest.approx(joints_rad, abs=1e-3)
+    assert len(arm.info.joint_names) == len(joints_rad) + 2
     assert state.fingers_rad == pytest.approx([0.45] * 2, abs=0.02)
     arm.engage()
     drive(arm, [0, 0, 0, 0.2, 0.2, 0.3], 0.6)  # so that no two conventions agree by symmetry
@@ -192,3 +224,54 @@ def test_lost_control_latches_and_is_not_taken_back(rig):
     rig.take_control(False)
     drive(arm, FORWARD, 0.1)
     assert np.abs(drive(arm, FORWARD, 0.2)).max() < 1e-3
+
+
+def test_a_second_user_of_the_arm_is_refused_before_any_sdk_call_and_the_first_moves_on(rig, monkeypatch):
+    arm = rig.connect()
+    opened = times_opened(rig)
+    monkeypatch.setenv("ROS_DOMAIN_ID", "77")
+    arm.engage()
+    with ThreadPoolExecutor() as pool:
+        motion = pool.submit(drive, arm, FORWARD, 0.5)
+        with pytest.raises(AdpError, match=IN_USE):
+            rig.connect(namespace="another")
+    assert motion.result()[0] > 0.01
+    assert times_opened(rig) == opened
+    arm.halt()
+    until(lambda: not rig.twist.any())
+
+
+def test_closing_or_failing_to_connect_frees_the_arm(rig):
+    rig.connect().close()
+    assert not is_locked(rig)
+    rig.crash()
+    with pytest.raises(AdpError, match="SIGSEGV"):
+        rig.connect()
+    assert not is_locked(rig)
+
+
+def test_the_lock_is_kept_while_an_owner_is_replaced(rig):
+    arm = rig.connect()
+    first = owner()
+    first.kill()
+    until(lambda: not first.is_running())
+    until(lambda: is_up(arm) or not is_locked(rig))
+    assert is_locked(rig)
+    assert owner().pid != first.pid
+
+
+@pytest.mark.parametrize("ending", [signal.SIGCONT, signal.SIGKILL])
+def test_an_orphaned_owner_keeps_the_lock_until_it_ends(rig, ending):
+    command = [sys.executable, "-c", HOLDER, json.dumps(rig.settings)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        assert holder.stdout.readline() == "connected\n"
+        (orphan,) = psutil.Process(holder.pid).children()
+        orphan.suspend()
+        holder.kill()
+    try:
+        with pytest.raises(AdpError, match=IN_USE):
+            rig.connect()
+    finally:
+        orphan.send_signal(ending)
+    until(lambda: not is_locked(rig))
+    assert is_up(rig.connect())

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from test_arms import IN_USE
 
 from adp_ros.arms import bringup
 from adp_ros.errors import AdpError
@@ -29,6 +30,21 @@ def test_doctor_gives_each_cure_and_moves_nothing(make_rig):
     assert "j2n6s200 at x" in found["arm"]["message"] and "the cable" in found["camera"]["message"]
     assert "made for a simulator" in found["checkpoint"]["message"] and "udev rule" in found
     assert (rig.arm.pushed, rig.arm.control_on, rig.arm.home_calls) == (0, 0, 0)
+
+
+def test_doctor_and_bringup_leave_an_arm_that_is_in_use_alone(make_rig, tmp_path):
+    rig = make_rig("jaco2")
+    rig.connect()
+    with pytest.raises(AdpError, match=IN_USE):
+        checks.arm(resolve(rig.settings))
+    ours, theirs = pty.openpty()
+    command = adp(rig, "bringup", "--out", tmp_path / "lab.yaml")
+    run = subprocess.run(command, stdin=theirs, capture_output=True, text=True, timeout=60)
+    os.close(ours)
+    os.close(theirs)
+    assert run.returncode == 1
+    assert f"The Jaco2 {IN_USE}" in run.stderr
+    assert rig.arm.init_calls == 1
 
 
 def test_a_commented_udev_rule_does_not_count(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 Its one thread makes every call, at the arm's own pace, always with the newest command. It halts the arm when commands
 stop coming or the driver goes away, and dies if a call hangs. remote.py is the other end.
+It inherits the arm's lock as an open descriptor, and so holds it until it ends.
 """
 
 import contextlib

@@ -11,7 +11,9 @@ import time
 from multiprocessing.connection import Connection, Pipe
 
 from adp_ros.arms import jaco2_sdk, owner
+from adp_ros.arms.address import numeric_address
 from adp_ros.arms.base import ArmFault
+from adp_ros.arms.lock import lock_arm
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 from adp_ros.processes import take_real_time
@@ -28,8 +30,11 @@ class RemoteArm:
     info: ArmInfo
 
     def __init__(self, settings: Settings) -> None:
-        """Connects without taking control."""
-        self._settings, self._environment = settings, dict(os.environ)
+        """Locks the arm, and connects without taking control."""
+        if settings["arm"] == "kortex":
+            settings = settings | {"address": numeric_address(settings["address"])}
+        self._settings = settings
+        self._environment = dict(os.environ)
         if settings["arm"] == "jaco2":  # the SDK opens its second library by bare name, so this must be set at start
             folders = [str(jaco2_sdk.find(settings["sdk"]).parent), os.environ.get("LD_LIBRARY_PATH")]
             self._environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
@@ -40,7 +45,8 @@ class RemoteArm:
         self._faults: queue.SimpleQueue[ArmFault] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._closing, self._settled = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._keep_connected, daemon=True)
+        self._arm_lock = lock_arm(settings)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
         self._settled.wait()
         if self._state is None:
@@ -77,6 +83,7 @@ class RemoteArm:
         self._closing.set()
         self._thread.join(CLOSE_S)
         self._process.kill()  # if it still hangs
+        self._thread.join(EXIT_S)  # for it to release the lock
 
     def _tell(self, order: str, value: object = None) -> None:
         if self._state is not None:
@@ -89,6 +96,10 @@ class RemoteArm:
         self._tell(order)
         if refusal := self._answers.get():  # the listening thread's patience bounds this wait
             raise AdpError(refusal)
+
+    def _run(self) -> None:
+        with self._arm_lock:  # held between owners too, and until the last one has ended
+            self._keep_connected()
 
     def _keep_connected(self) -> None:
         take_real_time()
@@ -107,9 +118,12 @@ class RemoteArm:
         self._pipe, theirs = Pipe()
         with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
             command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
-            self._process = process = subprocess.Popen(
-                command, env=self._environment, pass_fds=[theirs.fileno()], stdout=2, start_new_session=True
+            # It shares the lock, since it can still command the arm after this process is killed.
+            inherited = [theirs.fileno(), self._arm_lock.fileno()]
+            process = subprocess.Popen(
+                command, env=self._environment, pass_fds=inherited, stdout=2, start_new_session=True
             )
+        self._process = process
         if not urgent:  # so its imports can wait their turn
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))

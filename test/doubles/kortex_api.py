@@ -1,12 +1,17 @@
 """A double of Kinova's kortex_api, with its documented names. It talks JSON, on loopback only, to KortexRig."""
 
+import ipaddress
+import itertools
 import json
 import os
+import select
 import signal
 import socket
 import sys
 import threading
 import time
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, make_dataclass
 from types import SimpleNamespace
 
@@ -32,28 +37,65 @@ class RouterClientSendOptions:
     timeout_ms: int = 10_000
 
 
-class TCPTransport:
+class Transport:
+    """Like Kinova's, it makes its socket at once, and sets no timeout on it."""
+
+    def __init__(self):
+        self.sock = socket.socket(socket.AF_INET, self.KIND)
+        self.on_frame = None
+
     def connect(self, host, port):
-        assert (host, port) == ("127.0.0.1", 10000)
-        self.socket = socket.create_connection((host, int(os.environ["KORTEX_DOUBLE_PORT"])))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.replies = self.socket.makefile()
+        assert ipaddress.ip_address(host).is_loopback
+        assert port == self.PORT
+        self.sock.connect((host, int(os.environ[self.PORT_VARIABLE])))
+        threading.Thread(target=self._receive, daemon=True).start()
 
     def disconnect(self):
-        self.socket.close()
+        self.sock.close()
+
+    def _receive(self):
+        unread = b""
+        with suppress(OSError, ValueError):
+            while select.select([self.sock], [], []) and (data := self.sock.recv(65536)):
+                *frames, unread = (unread + data).split(b"\n")
+                for frame in frames:
+                    self.on_frame(frame)
+
+
+class TCPTransport(Transport):
+    KIND = socket.SOCK_STREAM
+    PORT = 10000
+    PORT_VARIABLE = "KORTEX_DOUBLE_PORT"
+
+    def __init__(self):
+        super().__init__()
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class UDPTransport(Transport):
+    KIND = socket.SOCK_DGRAM
+    PORT = 10001
+    PORT_VARIABLE = "KORTEX_DOUBLE_UDP_PORT"
 
 
 class RouterClient:
+    """Replies are matched to calls by number, and a missing one is concurrent.futures' TimeoutError."""
+
     def __init__(self, transport, error_callback):
         self.transport = transport
+        self._numbers = itertools.count()
+        self._futures = {}
+        transport.on_frame = self._on_frame
 
-    def post(self, name, body=None):
-        self.transport.socket.sendall(json.dumps([name, body and asdict(body)]).encode() + b"\n")
+    def post(self, name, body=None, number=None):
+        self.transport.sock.sendall(json.dumps([number, name, body and asdict(body)]).encode() + b"\n")
 
-    def call(self, name, body=None, options=None):
-        self.transport.socket.settimeout((options or RouterClientSendOptions(1000)).timeout_ms / 1000)
-        self.post(name, body)
-        reply = json.loads(self.transport.replies.readline(), object_hook=lambda fields: SimpleNamespace(**fields))
+    def call(self, name, body, options):
+        number = next(self._numbers)
+        future = Future()
+        self._futures[number] = future
+        self.post(name, body, number)
+        reply = future.result(options.timeout_ms / 1000)
         if hasattr(reply, "hang"):
             time.sleep(1000)
         if hasattr(reply, "crash"):
@@ -62,13 +104,17 @@ class RouterClient:
             raise KServerException(reply.error)
         return reply
 
+    def _on_frame(self, frame):
+        number, reply = json.loads(frame, object_hook=lambda fields: SimpleNamespace(**fields))
+        self._futures.pop(number).set_result(reply)
+
 
 class SessionManager:
     def __init__(self, router):
         self.router = router
 
-    def CreateSession(self, info):
-        self.router.call("CreateSession", info)
+    def CreateSession(self, info, options=None):
+        self.router.call("CreateSession", info, options or RouterClientSendOptions())
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def CloseSession(self, options):
@@ -76,9 +122,10 @@ class SessionManager:
 
     def _keep_alive(self):
         """As Kinova's does, so a stalled caller does not trip the arm's timeout."""
-        while self.router.transport.socket.fileno() >= 0:
-            self.router.post("KeepAlive")
-            time.sleep(0.05)
+        with suppress(OSError):
+            while True:
+                self.router.post("KeepAlive")
+                time.sleep(0.05)
 
 
 def client(*names):
@@ -102,6 +149,7 @@ MODULES = {
     "autogen": {},
     "autogen.client_stubs": {},
     "TCPTransport": {"TCPTransport": TCPTransport},
+    "UDPTransport": {"UDPTransport": UDPTransport},
     "RouterClient": {"RouterClient": RouterClient, "RouterClientSendOptions": RouterClientSendOptions},
     "SessionManager": {"SessionManager": SessionManager},
     "autogen.messages": {
@@ -109,7 +157,9 @@ MODULES = {
         "Session_pb2": SimpleNamespace(CreateSessionInfo=message("CreateSessionInfo", **LOGIN)),
     },
     "autogen.client_stubs.BaseClientRpc": {
-        "BaseClient": client("SetServoingMode", "SendTwistCommand", "SendGripperCommand", "Stop")
+        "BaseClient": client(
+            "GetProductConfiguration", "SetServoingMode", "SendTwistCommand", "SendGripperCommand", "Stop"
+        )
     },
     "autogen.client_stubs.BaseCyclicClientRpc": {"BaseCyclicClient": client("RefreshFeedback")},
 }
