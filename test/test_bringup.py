@@ -42,7 +42,7 @@ def test_doctor_and_bringup_leave_an_arm_that_is_in_use_alone(make_rig, tmp_path
     run = subprocess.run(command, stdin=theirs, capture_output=True, text=True, timeout=60)
     os.close(ours)
     os.close(theirs)
-    assert run.returncode == 1
+    assert run.returncode == 2
     assert f"The Jaco2 {IN_USE}" in run.stderr
     assert rig.arm.init_calls == 1
 
