@@ -16,7 +16,7 @@ from adp_ros.arms.base import ArmFault
 from adp_ros.arms.lock import lock_arm
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
-from adp_ros.processes import take_real_time
+from adp_ros.processes import module_arguments, take_real_time
 from adp_ros.settings import Settings
 
 POLL_S = 0.02
@@ -117,7 +117,7 @@ class RemoteArm:
         """Returns whether it connected."""
         self._pipe, theirs = Pipe()
         with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
-            command = [sys.executable, "-m", owner.__name__, str(theirs.fileno())]
+            command = [sys.executable, *module_arguments(owner.__name__), str(theirs.fileno())]
             # It shares the lock, since it can still command the arm after this process is killed.
             inherited = [theirs.fileno(), self._arm_lock.fileno()]
             process = subprocess.Popen(

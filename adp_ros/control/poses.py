@@ -32,7 +32,7 @@ class ArmState:
     """What an arm reports about itself."""
 
     pose: Array
-    joints_rad: Array
+    joints_rad: Array  # in the order of `ArmInfo.joint_names`
     fingers_rad: Array  # two angles; 0 is wide open
 
 
