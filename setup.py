@@ -5,6 +5,10 @@ from pathlib import Path
 from setuptools import find_packages, setup
 from setuptools.command.install import install
 
+# `colcon build --symlink-install` runs a link to this file from its build folder, which holds little of the checkout.
+CHECKOUT = Path(__file__).resolve().parent
+ROBOT_REQUIREMENTS = (CHECKOUT / "requirements" / "robot.txt").read_text(encoding="utf-8").splitlines()
+
 
 class InstallAndNoteCheckout(install):
     """colcon copies the package away from its .venv, which the launch file must still find. A wheel gets no note."""
@@ -13,7 +17,7 @@ class InstallAndNoteCheckout(install):
         super().run()
         if "bdist_wheel" not in sys.argv and "editable_wheel" not in sys.argv:
             note = Path(self.install_data, "share", "adp_ros", "checkout.txt")
-            note.write_text(str(Path(__file__).resolve().parent), encoding="utf-8")
+            note.write_text(str(CHECKOUT), encoding="utf-8")
 
 
 setup(
@@ -32,7 +36,7 @@ setup(
         ),
     ],
     install_requires=[
-        *(line for line in Path("requirements/robot.txt").read_text().splitlines() if not line.startswith("#")),
+        *(line for line in ROBOT_REQUIREMENTS if not line.startswith("#")),
         "accelerate>=1.10",
         "huggingface-hub>=0.30",
         "peft>=0.18",

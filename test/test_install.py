@@ -63,3 +63,24 @@ def test_a_colcon_install_finds_the_checkouts_venv_from_a_python_without_torch(s
     assert hopeless.returncode == 2 and b"make setup" in hopeless.stderr
     (source / ".venv").symlink_to(sys.prefix)
     assert json.loads(subprocess.check_output(command, env=env, cwd=tmp_path))["success_rate"] == 1
+
+
+def test_setup_runs_through_a_link_as_colcons_symlink_install_runs_it(source, tmp_path):
+    build = tmp_path / "build"
+    build.mkdir()
+    for name in ("setup.py", "setup.cfg", "package.xml", "adp_ros", "resource", "config", "launch", "urdf"):
+        (build / name).symlink_to(source / name)
+    subprocess.run([sys.executable, "setup.py", "--quiet", "egg_info"], cwd=build, check=True)
+    assert "numpy" in (build / "adp_ros.egg-info/requires.txt").read_text()
+
+    (source / ".venv").symlink_to(sys.prefix)
+    code = (
+        "from adp_ros.files import SHARE\n"
+        "from adp_ros.nodes.graph import find_python\n"
+        "print(SHARE)\n"
+        "print(find_python('torch'))\n"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "ADP_PYTHON"}
+    env["PYTHONPATH"] = str(build)
+    printed = subprocess.check_output([sys.executable, "-c", code], env=env, cwd=tmp_path, text=True)
+    assert printed.splitlines() == [str(source), str(source / ".venv/bin/python")]
