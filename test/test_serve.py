@@ -122,6 +122,19 @@ def test_other_sites_and_machines_need_more(url, body, capsys, monkeypatch):
     assert main(["serve", "--port", url.rpartition(":")[2]]) == 2 and "in use" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0:8777", "0.0.0.0", "[::]:8777"])
+def test_a_program_may_name_the_wildcard_address_as_ofts_client_does_and_a_browser_may_not(url, body, host):
+    assert post(url, body, headers={"Host": host}).status_code == 200
+    for origin in (f"http://{host}", "http://site.test", "null"):
+        assert post(url, body, headers={"Host": host, "Origin": origin}).status_code == 403
+    # A link or an image on another site's page arrives like this.
+    assert requests.get(f"{url}/health", headers={"Host": host}).status_code == 403
+
+
+def test_a_name_that_only_starts_like_the_wildcard_address_is_refused(url, body):
+    assert post(url, body, headers={"Host": "0.0.0.0.site.test:8777"}).status_code == 403
+
+
 def test_a_token_and_a_gate_for_each_client(body, tmp_path):
     space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("closed: 0.0", "closed: -99")
     (tmp_path / "open.yaml").write_text(space)  # so that no answer to these random frames is a grasp

@@ -13,6 +13,7 @@ from adp_ros.errors import AdpError
 
 TOKEN = "ADP_TOKEN"  # in the environment, which no log, parameter or bag sees
 MIN_TOKEN_CHARACTERS = 16
+WILDCARD_ADDRESSES = ("0.0.0.0", "::")
 HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -35,7 +36,7 @@ def listen(host: str, ports: range) -> tuple[socket.socket, str]:
         except OSError as error:
             failure = error
         else:
-            name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+            name = socket.gethostname() if host in WILDCARD_ADDRESSES else f"[{host}]" if ":" in host else host
             return listener, f"http://{name}:{listener.getsockname()[1]}"
     raise AdpError(f"Cannot listen on {host}, port {ports[0]}: {failure.strerror}. Choose another address or port.")
 
@@ -85,8 +86,15 @@ def _check_host(request: web.Request) -> None:
         name = urlsplit(f"//{request.host}").hostname or ""
     except ValueError:
         name = ""
+    if name in WILDCARD_ADDRESSES and _is_from_a_program(request):  # OFT's client posts to 0.0.0.0 by default
+        return
     if not _is_loopback(name):
         raise web.HTTPForbidden(text=f"Without {TOKEN} set, this server answers only to localhost and 127.0.0.1.")
+
+
+def _is_from_a_program(request: web.Request) -> bool:
+    """A browser sends Origin with every POST. Its GET to 0.0.0.0 has neither that nor Sec-Fetch-Site to tell it by."""
+    return request.method == "POST" and "Origin" not in request.headers
 
 
 def _is_loopback(host: str) -> bool:
