@@ -1,5 +1,6 @@
 """Build a model from a checkpoint. Every stored tensor is either loaded or known to be unused."""
 
+import math
 import re
 from typing import Any
 
@@ -15,6 +16,7 @@ from adp_ros.policy.precision import Precision
 from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
 
 FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
+DEFAULT_ROPE_THETA = 10000.0
 PUBLIC_TOWERS = ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"]
 
 
@@ -68,7 +70,6 @@ def _read_shape(checkpoint: Checkpoint) -> Shape:
         model_type="llama",
         hidden_act="silu",
         rope_scaling=None,
-        rope_parameters=None,
         num_key_value_heads=heads,
         num_hidden_layers=layers,
     )
@@ -99,8 +100,22 @@ def _read_shape(checkpoint: Checkpoint) -> Shape:
         head_blocks=_count(checkpoint, f"{HEAD}.model.mlp_resnet_blocks"),
         proprio_values=sizes.get(f"{PROPRIO}.fc1.weight", (0, 0))[1],
         norm_eps=text.get("rms_norm_eps", 1e-6),
-        rope_theta=text.get("rope_theta", 10000.0),
+        rope_theta=_read_rope_theta(checkpoint, text),
     )
+
+
+def _read_rope_theta(checkpoint: Checkpoint, text: dict[str, Any]) -> float:
+    """transformers 4 writes `rope_theta` by itself. Version 5 puts it in `rope_parameters`, which wins over that."""
+    parameters = text.get("rope_parameters")
+    if parameters is None:
+        parameters = {}
+    if not isinstance(parameters, dict):
+        raise AdpError(f"{checkpoint.folder} sets rope_parameters to {parameters!r}, not to an object. {REFETCH}")
+    _require(checkpoint, parameters, rope_type="default", type="default", partial_rotary_factor=1.0)
+    theta = parameters.get("rope_theta", text.get("rope_theta", DEFAULT_ROPE_THETA))
+    if type(theta) not in (int, float) or not 0 < theta < math.inf:
+        raise AdpError(f"{checkpoint.folder} sets rope_theta to {theta!r}, not to a positive number. {REFETCH}")
+    return float(theta)
 
 
 def _read_tower(checkpoint: Checkpoint, name: str, heads: int, normalisation: dict[str, Any]) -> TowerShape:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from adp_ros.policy.layout import stored_names
 from adp_ros.policy.model import Model
 from adp_ros.training.export import write_tensors
+from adp_ros.training.folder import write_json
 
 NAME = "default"  # peft's, for a model's only adapter
 SETTINGS = {"r": 32, "lora_alpha": 16, "lora_dropout": 0.0, "init_lora_weights": "gaussian"}
@@ -70,10 +71,11 @@ def add(model: Model) -> dict[str, Any]:
 
 def write(folder: Path, adapters: dict[str, Any]) -> None:
     """In peft's format, under the official model's names."""
-    import peft
-
     layers = {name.removesuffix(".weight"): adapter for name, adapter in adapters.items()}
-    peft.LoraConfig(target_modules=list(layers), **SETTINGS).save_pretrained(str(folder))
+    # Not LoraConfig.save_pretrained: it writes every key of the installed peft, and OFT's 0.11.1 refuses newer ones.
+    config = {"peft_type": "LORA", "inference_mode": True, "target_modules": list(layers), **SETTINGS}
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "adapter_config.json", config)
     tensors = {
         f"base_model.model.{name}.{half}.weight": getattr(adapter, half)[NAME].weight.detach().cpu()
         for name, adapter in layers.items()
