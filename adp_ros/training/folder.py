@@ -4,10 +4,13 @@ import fcntl
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from adp_ros.errors import AdpError
 from adp_ros.files import sync
@@ -15,6 +18,8 @@ from adp_ros.policy.checkpoint import UNFINISHED
 
 FORMAT = 1  # of the report and of all that is in UNFINISHED
 REPORT, PLOT = "training.json", "loss.png"
+FRAMES = "frames.bin"
+LABELS = "labels.npy"
 
 
 def publish(unfinished: Path, path: Path) -> None:
@@ -30,8 +35,11 @@ def write_json(path: Path, document: Any) -> None:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.work = path, path / UNFINISHED
-        self.state, self._options = self.work / "state.pt", self.work / "options.json"
+        self.path = path
+        self.work = path / UNFINISHED
+        self.state = self.work / "state.pt"
+        self._options = self.work / "options.json"
+        self._new_options = self.work / "new.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -47,7 +55,7 @@ class RunFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise AdpError(f"Another run is writing {self.path}. Wait for it, or choose another --out.") from None
-            if not self._options.is_file() and any(not self._is_leftover(path) for path in self.path.iterdir()):
+            if not self._holds_a_run() and any(not self._is_leftover(path) for path in self.path.iterdir()):
                 done = " Its training has finished, so it is ready to run." if (self.path / REPORT).is_file() else ""
                 raise AdpError(f"{self.path} is not empty, and nothing is overwritten.{done} Choose another --out.")
             try:
@@ -58,29 +66,83 @@ class RunFolder:
         finally:
             os.close(descriptor)
 
+    def _holds_a_run(self) -> bool:
+        if self._options.is_file():
+            return True
+        # A finished run that was killed while it cleaned up also has a state and no options.
+        return self.state.is_file() and not (self.path / REPORT).is_file()
+
     def _is_leftover(self, path: Path) -> bool:
-        return path == self.work and path.is_dir() and {p.name for p in path.iterdir()} <= {"new.json"}
+        return path == self.work and path.is_dir() and {p.name for p in path.iterdir()} <= {self._new_options.name}
 
     def begin(self, options: dict[str, Any]) -> None:
         """Go on with the run that is here, which must have the same options unless it has saved no step."""
         options = {"format": FORMAT} | options
-        before = json.loads(self._options.read_bytes()) if self._options.is_file() else {}
-        if before == options:
-            return
+        before = self._read_options()
         if self.state.is_file():
-            changes = [
-                f"{name} was {before.get(name)} and is {now}"
-                for name, now in options.items()
-                if before.get(name) != now
-            ]
-            raise AdpError(
-                f"{self.path} holds an unfinished run, but {'; '.join(changes)}. "
-                "Go back to what it was to resume it, or choose another --out."
-            )
+            self._check_options(before, options)
+            self._check_state()
+        if before == options:
+            self._drop_damaged_samples()
+            return
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir()
-        write_json(self.work / "new.json", options)
-        publish(self.work / "new.json", self._options)
+        write_json(self._new_options, options)
+        publish(self._new_options, self._options)
+
+    def _read_options(self) -> dict[str, Any] | None:
+        """None if the file is missing or damaged."""
+        try:
+            options = json.loads(self._options.read_bytes())
+        except (FileNotFoundError, ValueError, RecursionError):
+            return None
+        if not isinstance(options, dict) or "format" not in options:
+            return None
+        return options
+
+    def _check_options(self, before: dict[str, Any] | None, options: dict[str, Any]) -> None:
+        if before is None:
+            # Only the user knows whether the saved steps came from these options.
+            write_json(self._new_options, options)
+            raise AdpError(
+                f"{self._options} is damaged or missing, so this command cannot be compared with the one that began "
+                f"the run. The saved steps are untouched. If the data, the base and the options are the same, rename "
+                f"{self._new_options} to {self._options.name} and run it again. Otherwise choose another --out."
+            )
+        changes = [
+            f"{name} was {before.get(name)} and is {now}" for name, now in options.items() if before.get(name) != now
+        ]
+        if before != options:
+            raise AdpError(
+                f"{self.path} holds an unfinished run, but {'; '.join(changes) or 'it has other options'}. "
+                "Go back to what it was to resume it, or choose another --out."
+            )
+
+    def _check_state(self) -> None:
+        """torch writes a zip file with checksums and does not read them, so it would load changed weights."""
+        with self.state.open("rb") as file:
+            try:
+                is_whole = zipfile.ZipFile(file).testzip() is None
+            except Exception:  # the library raises several kinds
+                is_whole = False
+        if not is_whole:
+            raise AdpError(
+                f"{self.state} is damaged, so the run cannot resume. Any step_* snapshots beside it still work. "
+                "Put back a copy of the file, or train again with another --out."
+            )
+
+    def _drop_damaged_samples(self) -> None:
+        """The run prepares them again from its data, which gives the same samples."""
+        if not self._samples_are_whole():
+            (self.work / LABELS).unlink(missing_ok=True)
+
+    def _samples_are_whole(self) -> bool:
+        try:
+            count = len(np.load(self.work / LABELS))
+            frames_bytes = (self.work / FRAMES).stat().st_size
+        except Exception:  # the library raises several kinds
+            return False
+        return count > 0 and frames_bytes > 0 and frames_bytes % count == 0
 
     def check_room(self, needs: dict[str, int]) -> None:
         """`needs` are bytes, by what they are for, over the whole run."""
