@@ -16,6 +16,7 @@ from adp_ros.measure.flops import counted_flops
 from adp_ros.measure.stock import Stock
 from adp_ros.policy.build import empty_model
 from adp_ros.policy.checkpoint import Checkpoint
+from adp_ros.policy.engine import CompiledEngine
 from adp_ros.policy.head import Head
 from adp_ros.policy.layout import stored_tensors
 from adp_ros.policy.llama import rotary_table
@@ -42,6 +43,8 @@ def test_the_report_with_measured_ceilings(adp):
     assert table["speedup"]["pruned"] == result["median_ms"]["stock_pruned"] / result["median_ms"]["pruned"]
     assert 0 < table["floor_ms"]["pruned"] < table["floor_ms"]["full"]
     assert max(table["action_error"].values()) < 1e-3 and table["shared_tokens"] == 1
+    assert table["path"] == "plain"
+    assert table["fallback"] is None
 
 
 def test_random_weights_in_every_precision(adp, monkeypatch):
@@ -56,6 +59,18 @@ def test_wrong_actions_fail_the_benchmark(monkeypatch, capsys):
     monkeypatch.setattr(Head, "forward", lambda head, states: forward(head, states) + 0.01)
     assert main(["bench", "--runs", "1", "--compute", "cpu"]) == 1
     assert "disagree with stock" in capsys.readouterr().out
+
+
+def test_times_from_a_fallen_back_path_say_so_and_fail_the_benchmark(monkeypatch, capsys):
+    def make_failing_engine(model, precision, compile):
+        return CompiledEngine(model, precision, mock.Mock(side_effect=RuntimeError("capture failed")), "eager")
+
+    monkeypatch.setattr("adp_ros.measure.bench.make_engine", make_failing_engine)
+    assert main(["bench", "--runs", "1", "--compute", "cpu"]) == 1
+    printed = capsys.readouterr().out
+    assert "1 runs, plain path" in printed
+    assert "were timed on the plain path" in printed
+    assert "capture failed" in printed
 
 
 def test_a_mode_that_fails_costs_only_its_own_tables(monkeypatch, capsys):

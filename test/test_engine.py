@@ -11,7 +11,6 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
 from adp_ros.policy.build import empty_model
 from adp_ros.policy.cuda_graph import GraphRunner
@@ -46,7 +45,8 @@ def test_one_graph_with_static_shapes_from_resize_to_actions(micro, quotas):
     @torch.compile(fullgraph=True, dynamic=False, backend=counter)
     def whole(tensors):
         pixels, proprio = runner.prepare(tensors)
-        return model(pixels, prompt, proprio, quotas)
+        outputs = model(pixels, prompt, proprio, quotas)
+        return outputs.actions, outputs.kept
 
     torch.testing.assert_close(whole(runner.to_device(inputs)), runner(inputs))
     assert counter.frame_count == 1
@@ -73,22 +73,92 @@ def test_a_new_instruction_or_token_count_compiles_nothing(micro, dtype, variant
     assert counter.frame_count == variants
     for words, quotas in ((9, (6, 10)), (14, None), (40, (1, 1))):
         engine.runner(*case(model, words, quotas))
+    assert engine.fallback_reason is None
     assert counter.frame_count == variants
 
 
-def miscompile(graph, _):
+def negate(graph, _):
     return lambda *arguments: [-output for output in graph(*arguments)]
+
+
+def negate_llama(graph, inputs):
+    is_llama = any(node.target is torch.nn.functional.silu for node in graph.graph.nodes)
+    return negate(graph, inputs) if is_llama else graph
 
 
 def fail_to_compile(graph, _):
     raise RuntimeError("Failed to find C compiler")
 
 
-@pytest.mark.parametrize(("backend", "message"), [(miscompile, "disagrees with"), (fail_to_compile, "python3-dev")])
-def test_a_wrong_or_failed_compilation_is_refused(micro, backend, message):
+class FailedCapture(Runner):
+    def __init__(self, model, prompt, job):
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
+
+class CaptureOutOfMemory(Runner):
+    def __init__(self, model, prompt, job):
+        raise torch.OutOfMemoryError
+
+
+class IgnoresItsInputs(Runner):
+    def __call__(self, inputs):
+        return super().__call__([np.zeros_like(values) for values in inputs])
+
+
+class WrongHead(Runner):
+    def __call__(self, inputs):
+        actions, kept = super().__call__(inputs)
+        return actions.flip(-1), kept
+
+
+class KeepsOtherTokens(Runner):
+    def __call__(self, inputs):
+        prompt = self.prompt._replace(score_vector=-self.prompt.score_vector)
+        reversed_ranking = Runner(self.model, prompt, self.job)
+        outputs = reversed_ranking(inputs)
+        self.last_pass = reversed_ranking.last_pass
+        return outputs
+
+
+def engine_warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "adp_ros.policy.engine"]
+
+
+@pytest.mark.parametrize(
+    ("runner_class", "backend", "message"),
+    [
+        (Runner, negate, "its visual tokens"),
+        (Runner, negate_llama, "its hidden states"),
+        (Runner, fail_to_compile, "python3-dev"),
+        (FailedCapture, negate, "stream is capturing"),
+        (CaptureOutOfMemory, negate, "too little memory"),
+        (IgnoresItsInputs, "eager", "its visual tokens"),
+        (WrongHead, "eager", "its actions"),
+        (KeepsOtherTokens, "eager", "keeps other tokens"),
+    ],
+)
+def test_any_failure_falls_back_to_the_plain_path_once(micro, caplog, runner_class, backend, message):
     model = Policy.load(micro, "cpu").model
-    with pytest.raises(AdpError, match=message):
-        CompiledEngine(model, PRECISIONS["float32"], Runner, backend).runner(*case(model))
+    plain_model = Policy.load(micro, "cpu").model
+    make_runner = mock.Mock(side_effect=runner_class)
+    engine = CompiledEngine(model, PRECISIONS["float32"], make_runner, backend)
+    for words, quotas in ((9, (6, 10)), (14, None)):
+        prompt, job, inputs = case(model, words, quotas)
+        outputs = engine.runner(prompt, job, inputs)(inputs)
+        torch.testing.assert_close(outputs, Runner(plain_model, prompt, job)(inputs), atol=0, rtol=0)
+    (warning,) = engine_warnings(caplog)
+    assert message in warning
+    assert make_runner.call_count == 1
+    assert not engine.is_compiled
+
+
+def test_a_compiler_that_does_not_start_leaves_the_plain_path(micro, caplog, monkeypatch):
+    model = Policy.load(micro, "cpu").model
+    monkeypatch.setattr(torch, "compile", mock.Mock(side_effect=RuntimeError("not supported on this Python")))
+    engine = CompiledEngine(model, PRECISIONS["float32"])
+    assert type(engine.runner(*case(model))) is Runner
+    (warning,) = engine_warnings(caplog)
+    assert "not supported on this Python" in warning
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -110,8 +180,11 @@ class RecordedGraph(TorchDispatchMode):
                     old.copy_(new)
 
 
-def test_a_captured_pass_follows_its_inputs(micro, monkeypatch):
-    main, side = mock.Mock(), mock.Mock()
+@pytest.fixture
+def cuda_double(monkeypatch):
+    """Returns a context in which GraphRunner records on the CPU, and the main and side streams that it then sees."""
+    main = mock.Mock()
+    side = mock.Mock()
     doubles = {
         "CUDAGraph": RecordedGraph,
         "graph": lambda graph, stream: graph,
@@ -120,14 +193,36 @@ def test_a_captured_pass_follows_its_inputs(micro, monkeypatch):
         "stream": contextlib.nullcontext,
         "device": contextlib.nullcontext,
     }
-    model = Policy.load(micro, "cpu").model
     monkeypatch.setattr("torch._inductor.cudagraph_trees.clear_cublas_manager", contextlib.nullcontext)
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    return mock.patch.multiple(torch.cuda, **doubles), main, side
+
+
+def test_a_captured_pass_follows_its_inputs(micro, cuda_double):
+    recording, main, side = cuda_double
+    model = Policy.load(micro, "cpu").model
     prompt, job, _ = case(model, quotas=(6, 10))
-    with mock.patch.multiple(torch.cuda, **doubles):
+    with recording:
         captured = GraphRunner(model, prompt, job)
     side.wait_stream.assert_called_once_with(main)
     main.wait_stream.assert_called_once_with(side)
+    plain = Runner(model, prompt, job)
     for seed in (1, 2):
         inputs = case(model, seed)[2]
-        torch.testing.assert_close(captured(inputs), Runner(model, prompt, job)(inputs))
+        torch.testing.assert_close(captured(inputs), plain(inputs))
+        torch.testing.assert_close(captured.last_pass, plain.last_pass)
+
+
+def test_earlier_graphs_are_not_replayed_after_a_fallback(micro, cuda_double, monkeypatch):
+    recording, _, _ = cuda_double
+    model = Policy.load(micro, "cpu").model
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    engine = CompiledEngine(model, PRECISIONS["float32"])
+    prompt, job, inputs = case(model)
+    with recording:
+        earlier = engine.runner(prompt, job, inputs)
+        assert isinstance(earlier, GraphRunner)
+        monkeypatch.setattr(RecordedGraph, "replay", mock.Mock(side_effect=RuntimeError("CUDA error")))
+        engine.runner(*case(model, 14))
+    assert "CUDA error" in engine.fallback_reason
+    torch.testing.assert_close(earlier(inputs), Runner(model, prompt, job)(inputs), atol=0, rtol=0)

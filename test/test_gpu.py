@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from adp_ros.policy import Policy
+from adp_ros.policy.cuda_graph import GraphRunner
+from adp_ros.policy.precision import available
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -19,6 +21,7 @@ def test_cuda_graphs_follow_their_inputs(micro, frames):
             got, expected = fast.predict(*arguments), plain.predict(*arguments)
             assert got.kept == expected.kept and got.stages_s["llm"] > 0
             np.testing.assert_allclose(got.actions, expected.actions, atol=2e-3)
+    assert fast._engine.is_compiled, fast._engine.fallback_reason
 
 
 def test_a_graph_outlives_the_dropping_of_older_ones(micro, frames):
@@ -28,6 +31,28 @@ def test_a_graph_outlives_the_dropping_of_older_ones(micro, frames):
         latest = policy.predict(frames, "cube on plate", keep=new).actions
         assert np.array_equal(policy.predict(frames, "cube on plate", keep=old).actions, earlier)
         earlier = latest
+    assert policy._engine.is_compiled, policy._engine.fallback_reason
+
+
+def test_trained_weights_stay_on_the_fast_path_on_noise_and_black_frames():
+    noise = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
+    for precision in available(torch.device("cuda")):
+        policy = Policy.load(device="cuda", dtype=precision.name)
+        for frame, keep in ((noise, 1.0), (noise, 0.5), (np.zeros_like(noise), 0.25)):
+            policy.predict([frame], policy.action_space.instruction, np.zeros(8), keep)
+        assert policy._engine.is_compiled, policy._engine.fallback_reason
+
+
+def test_a_failed_capture_leaves_a_working_plain_path(micro, frames, monkeypatch):
+    def read_back(runner, first, second):
+        first().cpu()  # which CUDA forbids during a capture
+
+    monkeypatch.setattr(GraphRunner, "_at_once", read_back)
+    policy = Policy.load(micro, "cuda", "float32")
+    actions = policy.predict(frames, "cube on plate").actions
+    assert "could not capture" in policy._engine.fallback_reason
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    np.testing.assert_allclose(actions, Policy.load(micro, "cpu").predict(frames, "cube on plate").actions, atol=2e-3)
 
 
 def test_every_precision_agrees_with_stock(adp):

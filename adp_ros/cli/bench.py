@@ -55,6 +55,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
                 errors.append(f"{precision.name} failed: {error}")
             gc.collect()  # compiled layers refer to themselves, and would keep their weights
     errors += [f"{t['views']} view(s) in {t['dtype']} disagree with stock." for t in tables if not t["agrees"]]
+    for table in tables:
+        if table["fallback"]:
+            errors.append(
+                f"{table['views']} view(s) in {table['dtype']} were timed on the plain path. {table['fallback']}"
+            )
     return {
         "checkpoint": settings["checkpoint"] or "bundled",
         "keep": keep,
@@ -72,7 +77,8 @@ def describe(result: dict[str, Any]) -> str:
         f"at best {machine['tflop_s']:.2f} TFLOP/s and {machine['gb_s']:.0f} GB/s"
     ]
     for table in result["tables"]:
-        lines += ["", f"{table['views']} view(s), {table['dtype']}, keep {result['keep']}, {table['runs']} runs"]
+        conditions = f"{table['views']} view(s), {table['dtype']}, keep {result['keep']}, {table['runs']} runs"
+        lines += ["", f"{conditions}, {table['path']} path"]
         lines.append(_row("ms", "p50", "p99", "prepare", *STAGES[1:], "speed-up", "error", "of floor"))
         for name, stages_ms in table["stages_ms"].items():
             times_ms = [table["median_ms"][name], table["p99_ms"][name], *(stages_ms[stage] for stage in STAGES)]

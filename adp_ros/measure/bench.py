@@ -43,10 +43,15 @@ class Bench:
         shape = self._model.shape
         model = fill(empty_model(shape), self._model.get_parameter, self._model.device, precision)
         actions, proprio = Quantiles.unchanged(ACTION_VALUES), Quantiles.unchanged(shape.proprio_values)
-        policy = Policy(make_engine(model, precision, compile), self._text, actions, proprio, None)
+        engine = make_engine(model, precision, compile)
+        policy = Policy(engine, self._text, actions, proprio, None)
         for count in views:
             hardware.forget_peak(model.device)
-            yield self._table(policy, precision, count)
+            table = self._table(policy, precision, count)
+            # Runners are made before the timed calls, so those were all on the path that the engine is on now.
+            table["path"] = "compiled" if engine.is_compiled else "plain"
+            table["fallback"] = engine.fallback_reason
+            yield table
 
     def _table(self, policy: Policy, precision: Precision, views: int) -> dict[str, Any]:
         shape, rng = self._model.shape, np.random.default_rng(0)

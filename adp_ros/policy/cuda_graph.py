@@ -23,19 +23,31 @@ class GraphRunner(Runner):
         with torch.cuda.device(model.device):
             self._pinned = [blank.pin_memory() for blank in blanks]
             self._held = [blank.to(model.device) for blank in blanks]
-            self._side_stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            self._side_stream = torch.cuda.Stream()
+            graph = torch.cuda.CUDAGraph()
             self.forward(self._held)  # compiling and autotuning cannot happen during capture
-            # Graphs would otherwise share cuBLAS's scratch memory, and dropping one would free it under the others.
-            with clear_cublas_manager(), torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):
+            with (
+                # After a failed capture, torch would leave the capture's stream as the current one.
+                torch.cuda.stream(torch.cuda.current_stream()),
+                # Graphs would otherwise share cuBLAS's scratch memory, and dropping one would free it under the others.
+                clear_cublas_manager(),
+                torch.cuda.graph(graph, stream=torch.cuda.Stream()),
+            ):
                 self._outputs = self.forward(self._held, self._at_once)
+        self._graph: torch.cuda.CUDAGraph | None = graph
 
     def __call__(self, inputs: Sequence[Array]) -> Outputs:
         """Read the outputs before the next call: that wait is also what frees the pinned buffers."""
+        if self._graph is None:
+            return super().__call__(inputs)
         for values, pinned, held in zip(inputs, self._pinned, self._held, strict=True):
             np.copyto(pinned.numpy(), values)
             held.copy_(pinned, non_blocking=True)
         self._graph.replay()
         return self._outputs
+
+    def drop_graph(self) -> None:
+        self._graph = None
 
     def _at_once(self, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
         """One tower's matrices are too small to fill a GPU."""

@@ -1,21 +1,22 @@
 """Make runners for a model: plain ones on a CPU, and on CUDA compiled, captured and checked ones."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from weakref import WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adp_ros.control.poses import Array
-from adp_ros.errors import AdpError
 from adp_ros.files import CACHE
 from adp_ros.policy.cuda_graph import GraphRunner
 from adp_ros.policy.model import Model, Prompt
 from adp_ros.policy.precision import Precision
-from adp_ros.policy.pruning import nearly_same
 from adp_ros.policy.runner import Job, Runner
+from adp_ros.policy.self_check import find_disagreement
 
 # torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "compiled"))
@@ -23,6 +24,7 @@ os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "compiled"))
 MAX_VARIANTS = 64  # of one compiled function; torch's 8 is too few for several models in a process
 # Not cuDNN's attention: it builds a plan for every new length, which would hold up each new instruction.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+REPORT_IT = "Please report this with your torch version and GPU."
 
 
 class Engine:
@@ -30,6 +32,11 @@ class Engine:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.fallback_reason: str | None = None  # why the fast path was given up, if it was
+
+    @property
+    def is_compiled(self) -> bool:
+        return False
 
     def runner(self, prompt: Prompt, job: Job, inputs: Sequence[Array]) -> Runner:
         return Runner(self.model, prompt, job)
@@ -40,6 +47,8 @@ class CompiledEngine(Engine):
 
     Attention is unmasked, so padding to a fixed length would change the actions. Runners have exact lengths,
     and since the compiled code takes any length, a new instruction costs no compilation.
+
+    The first runner that fails, or fails its check, puts the model and all its runners on the plain path for good.
     """
 
     def __init__(
@@ -50,50 +59,87 @@ class CompiledEngine(Engine):
         backend: str | Callable[..., object] = "inductor",
     ) -> None:
         super().__init__(model)
-        self._tolerance, self._runner_class = precision.tolerance, runner_class
+        self._precision = precision
+        self._runner_class = runner_class
+        self._fast_runners: WeakSet[Runner] = WeakSet()
+        self._compiled_blocks: list[nn.Module] = []
         # The compiler would rewrite int8 products to a kernel made for one token, 300 times slower on our hundreds.
         self._rewrite = precision.name != "int8"
-        for tower in model.towers:
-            for block in tower.get_submodule("blocks").children():
-                block.forward = torch.compile(block.forward, fullgraph=True, dynamic=False, backend=backend)
-        for layer in model.llama.layers:
-            layer.forward = partial(_any_length, torch.compile(layer.forward, fullgraph=True, backend=backend))
+        try:
+            self._compile_blocks(backend)
+        except RuntimeError as error:  # as on a Python that the compiler does not support
+            self._fall_back(f"torch's compiler does not run here ({_summary(error)}). {REPORT_IT}")
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.fallback_reason is None
 
     def runner(self, prompt: Prompt, job: Job, inputs: Sequence[Array]) -> Runner:
-        with (
-            sdpa_kernel(ATTENTION),
-            torch._dynamo.config.patch(recompile_limit=MAX_VARIANTS),
-            torch._inductor.config.patch(pattern_matcher=self._rewrite),
-        ):
-            try:
+        if self.is_compiled:
+            runner = self._fast_runner(prompt, job, inputs)
+            if runner is not None:
+                return runner
+        return super().runner(prompt, job, inputs)
+
+    def _compile_blocks(self, backend: str | Callable[..., object]) -> None:
+        for tower in self.model.towers:
+            for block in tower.get_submodule("blocks").children():
+                block.forward = torch.compile(block.forward, fullgraph=True, dynamic=False, backend=backend)
+                self._compiled_blocks.append(block)
+        for layer in self.model.llama.layers:
+            layer.forward = partial(_any_length, torch.compile(layer.forward, fullgraph=True, backend=backend))
+            self._compiled_blocks.append(layer)
+
+    def _fast_runner(self, prompt: Prompt, job: Job, inputs: Sequence[Array]) -> Runner | None:
+        """None after falling back."""
+        try:
+            with (
+                sdpa_kernel(ATTENTION),
+                torch._dynamo.config.patch(recompile_limit=MAX_VARIANTS),
+                torch._inductor.config.patch(pattern_matcher=self._rewrite),
+            ):
                 runner = self._runner_class(self.model, prompt, job)
-                self._check(runner, inputs)
-            except torch._dynamo.exc.TorchDynamoException as error:
-                raise AdpError(
-                    f"torch could not compile the model: {str(error).strip().splitlines()[0]}\n"
-                    "It needs gcc and Python's headers (build-essential, python3-dev). compile:=false runs without."
-                ) from error
+                disagreement = find_disagreement(runner, inputs, self._precision)
+        except Exception as error:  # the compiler, Triton and CUDA each raise their own kinds
+            self._fall_back(_explain(error))
+            return None
+        if disagreement is not None:
+            self._fall_back(f"The fast path disagrees with the plain one: {disagreement}. {REPORT_IT}")
+            return None
+        self._fast_runners.add(runner)
         return runner
 
-    def _check(self, runner: Runner, inputs: Sequence[Array]) -> None:
-        model, (actions, kept) = self.model, runner(inputs)
-        with torch.compiler.set_stance("force_eager"):
-            pixels, proprio = runner.prepare(runner.to_device(inputs))
-            visual = model.see(pixels)
-            plain_kept = model.choose(visual, runner.prompt, runner.job.quotas)
-            plain_actions = model.head(model.think(visual, kept, runner.prompt, proprio))
-        error = float((actions - plain_actions).abs().max())
-        alike = kept is None or plain_kept is None or nearly_same(kept[0].tolist(), plain_kept[0].tolist())
-        if not (error <= self._tolerance and alike):
-            raise AdpError(
-                f"The fast path disagrees with the plain one: actions differ by {error:.3g}"
-                f"{'' if alike else ', and it keeps other tokens'}. "
-                "Turn it off with compile:=false, and report your torch version and GPU."
-            )
+    def _fall_back(self, reason: str) -> None:
+        self.fallback_reason = reason
+        for block in self._compiled_blocks:
+            del block.forward  # which uncovers its class's own
+        for runner in self._fast_runners:
+            runner.drop_graph()
+        logging.getLogger(__name__).warning(
+            "%s The model now runs on the plain path, which is slower. compile:=false chooses that from the start.",
+            reason,
+        )
 
 
 def make_engine(model: Model, precision: Precision, compile: bool) -> Engine:
     return CompiledEngine(model, precision) if compile and model.device.type == "cuda" else Engine(model)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, torch.OutOfMemoryError):
+        return "The GPU has too little memory for the fast path. Close other programs that use it."
+    if isinstance(error, torch._dynamo.exc.TorchDynamoException):
+        return (
+            f"torch could not compile the model ({_summary(error)}). "
+            "It needs gcc and Python's headers (build-essential, python3-dev)."
+        )
+    return f"torch could not capture or run the fast path ({_summary(error)}). {REPORT_IT}"
+
+
+def _summary(error: Exception) -> str:
+    """torch's messages run to pages. The cause is in the first two lines."""
+    lines = str(error).strip().splitlines()
+    return " ".join(lines[:2]).strip() or type(error).__name__
 
 
 def _any_length(layer: Callable[[Tensor, Tensor], Tensor], x: Tensor, table: Tensor) -> Tensor:

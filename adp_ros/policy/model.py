@@ -33,6 +33,13 @@ class Prompt(NamedTuple):
     score_vector: Tensor
 
 
+class ModelOutputs(NamedTuple):
+    actions: Tensor  # normalised, in float32
+    kept: Tensor | None  # None if no token was dropped
+    visual: Tensor  # all visual tokens, before pruning
+    states: Tensor  # the 56 that the head read
+
+
 class Model(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -86,12 +93,12 @@ class Model(nn.Module):
         quotas: pruning.Quotas | None,
         end_stage: Callable[[str], None] = lambda name: None,
         together: Together = in_turn,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Normalised float32 actions, and the kept tokens if any were dropped."""
+    ) -> ModelOutputs:
         visual = self.see(pixels, together)
         end_stage("vision")
         kept = self.choose(visual, prompt, quotas)
         end_stage("scoring")
-        actions = self.head(self.think(visual, kept, prompt, proprio)).float()
+        states = self.think(visual, kept, prompt, proprio)
+        actions = self.head(states).float()
         end_stage("llm")
-        return actions, kept
+        return ModelOutputs(actions, kept, visual, states)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adp_ros.control.poses import Array
-from adp_ros.policy.model import Model, Prompt, Together, in_turn
+from adp_ros.policy.model import Model, ModelOutputs, Prompt, Together, in_turn
 from adp_ros.policy.preprocess import fitter
 from adp_ros.policy.pruning import Quotas
 from adp_ros.policy.stopwatch import Stopwatch
@@ -30,7 +30,10 @@ class Runner:
     """Inputs are each view after the JPEG step, then normalised (1, values) float32 proprio if the job has any."""
 
     def __init__(self, model: Model, prompt: Prompt, job: Job) -> None:
-        self.model, self.prompt, self.job = model, prompt, job
+        self.model = model
+        self.prompt = prompt
+        self.job = job
+        self.last_pass: ModelOutputs | None = None  # with the results of each stage, for the self-check
         self.stopwatch = Stopwatch(model.device)
         self._fitters = [
             fitter(size, model.shape.image_size, job.center_crop, model.device) for size in job.frame_sizes
@@ -39,6 +42,9 @@ class Runner:
     def __call__(self, inputs: Sequence[Array]) -> Outputs:
         """The outputs last until the next call."""
         return self.forward(self.to_device(inputs))
+
+    def drop_graph(self) -> None:
+        """Call the model itself from now on. A plain runner already does."""
 
     def to_device(self, inputs: Sequence[Array]) -> list[Tensor]:
         return [torch.as_tensor(values, device=self.model.device) for values in inputs]
@@ -52,5 +58,6 @@ class Runner:
         end_stage = self.stopwatch.start()
         pixels, proprio = self.prepare(inputs)
         end_stage("preprocessing")
-        outputs: Outputs = self.model(pixels, self.prompt, proprio, self.job.quotas, end_stage, together)
-        return outputs
+        outputs: ModelOutputs = self.model(pixels, self.prompt, proprio, self.job.quotas, end_stage, together)
+        self.last_pass = outputs
+        return outputs.actions, outputs.kept
