@@ -10,16 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from adp_ros.errors import AdpError
 from adp_ros.files import sync
 from adp_ros.policy.checkpoint import UNFINISHED
 
 FORMAT = 1  # of the report and of all that is in UNFINISHED
 REPORT, PLOT = "training.json", "loss.png"
-FRAMES = "frames.bin"
-LABELS = "labels.npy"
 
 
 def publish(unfinished: Path, path: Path) -> None:
@@ -83,7 +79,6 @@ class RunFolder:
             self._check_options(before, options)
             self._check_state()
         if before == options:
-            self._drop_damaged_samples()
             return
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir()
@@ -130,19 +125,6 @@ class RunFolder:
                 f"{self.state} is damaged, so the run cannot resume. Any step_* snapshots beside it still work. "
                 "Put back a copy of the file, or train again with another --out."
             )
-
-    def _drop_damaged_samples(self) -> None:
-        """The run prepares them again from its data, which gives the same samples."""
-        if not self._samples_are_whole():
-            (self.work / LABELS).unlink(missing_ok=True)
-
-    def _samples_are_whole(self) -> bool:
-        try:
-            count = len(np.load(self.work / LABELS))
-            frames_bytes = (self.work / FRAMES).stat().st_size
-        except Exception:  # the library raises several kinds
-            return False
-        return count > 0 and frames_bytes > 0 and frames_bytes % count == 0
 
     def check_room(self, needs: dict[str, int]) -> None:
         """`needs` are bytes, by what they are for, over the whole run."""

@@ -94,7 +94,7 @@ def _prepare(
                 "resuming": 2 * 3 * trained_bytes,  # the old state stays until the new one is whole
             }
         )
-        if not Samples.are_in(folder.work):
+        if not Samples.are_in(folder.work, source, size):
             Samples.write(folder.work, source, size)
     team.total(0)
     samples = Samples(folder.work, source, size)

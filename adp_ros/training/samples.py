@@ -53,8 +53,14 @@ class Samples:
         self._path, self._shape = folder / self.FRAMES, (len(source.space.views), size, size, 3)
 
     @classmethod
-    def are_in(cls, folder: Path) -> bool:
-        return (folder / cls.LABELS).is_file() and (folder / cls.FRAMES).is_file()
+    def are_in(cls, folder: Path, source: Source, size: int) -> bool:
+        """Whole. Damaged ones are prepared again from the data, which gives the same samples."""
+        try:
+            count = len(np.load(folder / cls.LABELS))
+            frames_bytes = (folder / cls.FRAMES).stat().st_size
+        except Exception:  # the library raises several kinds
+            return False
+        return count == source.count and frames_bytes == count * source.frame_bytes(size)
 
     @classmethod
     def write(cls, folder: Path, source: Source, size: int) -> None:

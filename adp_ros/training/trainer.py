@@ -97,13 +97,15 @@ class Trainer:
     def restore(self, path: Path) -> None:
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
+            for name, parameter in self._parameters.items():
+                parameter.copy_(state["parameters"][name])
+            for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
+            self.progress = Progress(**state["progress"])
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # the library raises several kinds
             raise AdpError(f"{path} is damaged ({error!r}). Train again with another --out.") from error
-        for name, parameter in self._parameters.items():
-            parameter.copy_(state["parameters"][name])
-        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
-        self.progress = Progress(**state["progress"])
 
 
 @torch.no_grad()
