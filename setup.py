@@ -26,7 +26,7 @@ setup(
     description="Drive a Kinova Jaco2 with OpenVLA-OFT and ADP visual-token pruning, from ROS 2",
     python_requires=">=3.10",
     packages=find_packages(include=["adp_ros", "adp_ros.*"]),
-    package_data={"adp_ros.policy": ["bundled/*"], "adp_ros.console": ["*.html", "*.css", "*.js"]},
+    package_data={"adp_ros.policy": ["bundled/*"], "adp_ros.web.console": ["*.html", "*.css", "*.js"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/adp_ros"]),
         ("share/adp_ros", ["package.xml"]),

@@ -23,7 +23,7 @@ def die_with_parent(by: signal.Signals = signal.SIGTERM) -> None:
 
 
 @contextmanager
-def deaf_children() -> Iterator[None]:
+def block_sigint() -> Iterator[None]:
     """Those started in here never hear Ctrl-C, not even while they import. The parent ends them."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

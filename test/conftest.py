@@ -10,45 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from common import MICRO, ROOT, STATS, TEXT
 from rigs import RIGS, build_sdk
 
 from adp_ros.arms.remote import RemoteArm
 from adp_ros.cli.main import main
 from adp_ros.control.action_space import FILE
-from adp_ros.nodes.client import connected
 from adp_ros.policy.model import Model
-from adp_ros.policy.shape import Shape, TowerShape
-from adp_ros.policy.text import Text
+from adp_ros.ros.client import connected
 from adp_ros.settings import resolve
-from adp_ros.training import demos, export
-
-ROOT = Path(__file__).resolve().parents[1]
-TEXT = Text.of_words([wording for task in demos.WORDINGS for wording in task])
+from adp_ros.training import export
+from adp_ros.training.tiny import expert_samples
 
 # Every feature of the public model, at a size that loads in milliseconds.
-MICRO = Shape(
-    image_size=56,
-    patch_size=14,
-    towers=(
-        TowerShape(32, 64, 2, 2, prefix_tokens=5, layer_scale=True, mean=(0.48, 0.45, 0.4), std=(0.23, 0.22, 0.24)),
-        TowerShape(48, 72, 2, 3, prefix_tokens=0, layer_scale=False, mean=(0.5,) * 3, std=(0.5,) * 3),
-    ),
-    projector_width=80,
-    width=64,
-    mlp_width=112,
-    layers=3,
-    heads=4,
-    vocabulary=TEXT.tokenizer.get_vocab_size(),
-    head_width=64,
-    head_blocks=2,
-    proprio_values=8,
-    norm_eps=1e-6,
-    rope_theta=10000.0,
-)
-STATS = {
-    "action": {"q01": [-0.1] * 6 + [0], "q99": [0.05] * 6 + [1], "mask": [True] * 6 + [False]},
-    "proprio": {"q01": [-1.0] * 8, "q99": [3.0] * 8},
-}
 
 
 def is_live(item):
@@ -119,7 +93,8 @@ def micro(tmp_path):
             parameter.normal_(std=0.03)
         else:
             parameter += 0.2 * torch.randn_like(parameter)
-    export.write_checkpoint(folder, model, TEXT, {"table": STATS}, demos.action_space())
+    model.head.fc2.weight[-1] *= 0.1  # or its gripper would be far outside 0 to 1, which stops an arm
+    export.write_checkpoint(folder, model, TEXT, {"table": STATS}, expert_samples.action_space())
     (folder / FILE).unlink()
     return folder
 
@@ -184,9 +159,3 @@ def page():
 
     with open_page() as opened:
         yield opened
-
-
-def edit_json(path, change):
-    document = json.loads(path.read_text())
-    change(document)
-    path.write_text(json.dumps(document))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import ROOT
+from common import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 

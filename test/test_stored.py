@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from adp_ros.control.assembly import check_space
-from adp_ros.data.steps import read_dataset
+from adp_ros.assembly import check_space
+from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
 from adp_ros.settings import resolve

@@ -9,7 +9,7 @@ from adp_ros.errors import AdpError
 LOOKUP_S = 2.0
 
 
-def numeric_address(address: str) -> str:
+def numeric_address(address: str | None) -> str:
     """As IPv4, which is all that Kinova's transports speak."""
     if not address:
         raise AdpError("arm:=kortex has no default address. Set address:= to the arm's.")

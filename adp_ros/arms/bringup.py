@@ -9,7 +9,9 @@ from adp_ros.arms.jog import jog
 from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.poses import Array, difference
 from adp_ros.errors import AdpError
-from adp_ros.settings import FINGER_CLEARANCE_M, START_MARGIN_M, Settings
+from adp_ros.settings import Settings
+from adp_ros.settings.reading import START_MARGIN_M
+from adp_ros.settings.schema import FINGER_CLEARANCE_M
 
 Ask = Callable[[str], str]
 
@@ -40,8 +42,8 @@ def home_firmware(arm: RemoteArm, ask: Ask) -> None:
 
 def check_axes(arm: RemoteArm, settings: Settings, ask: Ask) -> None:
     """Each move is judged twice: by the arm's own report, and by the user, who sees what no report can."""
-    directions = JACO2_DIRECTIONS if settings["arm"] == "jaco2" else GEN3_DIRECTIONS
-    viewpoint = " as you face the connector panel" if settings["arm"] == "jaco2" else ""
+    directions = JACO2_DIRECTIONS if settings.arm == "jaco2" else GEN3_DIRECTIONS
+    viewpoint = " as you face the connector panel" if settings.arm == "jaco2" else ""
     for i in (2, 0, 1, 5, 3, 4):  # up first, away from the table
         way, step = directions[AXES[i][-1]], np.eye(6)[i] * (CHECK_M if i < 3 else CHECK_RAD)
         motion = f"move 2 cm {way}" if i < 3 else f"turn 10 degrees, right-handed about an axis that points {way}"
@@ -107,7 +109,7 @@ def _workspace_m(corners_m: list[Array], start: Array | None, settings: Settings
     if flat := [axis for axis, side_m in zip("xyz", high_m - low_m, strict=True) if side_m < MIN_SIDE_M]:
         raise AdpError(f"The marks span no room along {', '.join(flat)}. Mark another corner.")
     room_m = START_MARGIN_M + 0.001  # and a little for rounding
-    if start[2] < settings["table_z_m"] + FINGER_CLEARANCE_M + room_m:
+    if start[2] < settings.table_z_m + FINGER_CLEARANCE_M + room_m:
         raise AdpError("The start pose is within 5 cm of table_z_m. Mark a higher one.")
     low_m, high_m = np.minimum(low_m, start[:3] - room_m), np.maximum(high_m, start[:3] + room_m)
     return np.column_stack([low_m, high_m]).ravel()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from adp_ros import description
+from adp_ros.arms import description
 from adp_ros.arms import jaco2_sdk as sdk
 from adp_ros.arms.base import ArmFault, finite
 from adp_ros.control.kinematics import Chain
@@ -38,8 +38,8 @@ class Jaco2:
 
     def __init__(self, settings: Settings) -> None:
         sdk.check_semaphore()
-        self._library, self._in_control, self._failed = sdk.load(sdk.find(settings["sdk"])), False, False
-        self._open_units, self._excess_points = settings["gripper_open_rad"] / FINGER_RAD_PER_UNIT, 0
+        self._library, self._in_control, self._failed = sdk.load(sdk.find(settings.sdk)), False, False
+        self._open_units, self._excess_points = settings.gripper_open_rad / FINGER_RAD_PER_UNIT, 0
         try:
             self._open()
             self.info = self._identify()

@@ -1,11 +1,12 @@
 """Slow, short moves of a real arm without ROS, through the same controller and limits as the driver's."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from adp_ros.arms.base import Arm
-from adp_ros.control.assembly import make_controller
+from adp_ros.assembly import make_controller
 from adp_ros.control.poses import ArmState, Array, integrate
 from adp_ros.control.stops import STOPS, State
 from adp_ros.control.tracking import TICK_S
@@ -14,13 +15,16 @@ from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
 
 # Slow, but above a Jaco2's dead band. There is no workspace yet: the user's eye and the step's size stand in for it.
-JOGGING = {"max_speed_m_s": 0.04, "max_turn_rad_s": 0.25, "workspace": [-2, 2] * 3, "dry_run": False}
+JOG_M_S = 0.04
+JOG_RAD_S = 0.25
+ANYWHERE_M = (-2.0, 2.0) * 3
 GRIP_S, MOVE_S = 3.0, 6.0
 
 
 def jog(arm: Arm, settings: Settings, step: Array, gripper_open: bool | None = None) -> ArmState:
     """Move by `step`, in metres and radians in the base frame, and give up control again."""
-    controller = make_controller(settings | JOGGING, arm.info)
+    slow = replace(settings, max_speed_m_s=JOG_M_S, max_turn_rad_s=JOG_RAD_S, workspace=ANYWHERE_M, dry_run=False)
+    controller = make_controller(slow, arm.info)
     controller.home(time.monotonic(), integrate(arm.read().pose, step, 1.0), gripper_open)
     arm.engage()
     try:

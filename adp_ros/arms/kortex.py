@@ -67,7 +67,7 @@ class Kortex:
         self._messages = Base_pb2
         self._options = _send_options(CALL_TIMEOUT_MS)
         self._feedback_options = _send_options(FEEDBACK_TIMEOUT_MS)
-        self._open_share = settings["gripper_open_rad"] / FINGERS_CLOSED_RAD
+        self._open_share = settings.gripper_open_rad / FINGERS_CLOSED_RAD
         self._gripper_open: bool | None = None
         self._in_control = False
         self._transports: list[Any] = []
@@ -75,7 +75,7 @@ class Kortex:
 
         # TCPTransport takes no timeout, but its socket starts with this one. The owner process opens no others.
         socket.setdefaulttimeout(LOGIN_TIMEOUT_MS / 1000)
-        address = settings["address"]
+        address = str(settings.address)
         with self._lost(f"No Gen3 answers at {address}. Check address:=, and the arm's power and cable."):
             command_router = self._connect(TCPTransport(), address, COMMAND_PORT)
         with self._lost(f"Cannot log in at {address}. Check address, KORTEX_USERNAME and KORTEX_PASSWORD."):

@@ -15,12 +15,12 @@ def lock_arm(settings: Settings) -> socket.socket:
     It is a name in Linux's abstract socket namespace, so it has no file, owner or permissions, and cannot go stale.
     A Gen3's address must be numeric by now, so that one arm has one name.
     """
-    if settings["arm"] == "jaco2":  # only one may be plugged in, and reading its serial number would open it
+    if settings.arm == "jaco2":  # only one may be plugged in, and reading its serial number would open it
         name = "jaco2"
         arm = "The Jaco2"
     else:
-        name = f"gen3/{settings['address']}"
-        arm = f"The Gen3 at {settings['address']}"
+        name = f"gen3/{settings.address}"
+        arm = f"The Gen3 at {settings.address}"
     lock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         lock.bind(f"\0{PREFIX}{name}")

@@ -8,9 +8,10 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 
-from adp_ros.arms import jaco2_sdk, owner
+from adp_ros.arms import jaco2_sdk, sdk_process
 from adp_ros.arms.address import numeric_address
 from adp_ros.arms.base import ArmFault
 from adp_ros.arms.lock import lock_arm
@@ -22,7 +23,7 @@ from adp_ros.settings import Settings
 POLL_S = 0.02
 EXIT_S = 0.3  # for it to halt the arm and close the SDK
 RETRY_S, CLOSE_S = 2.0, 3.0
-RESCUING = owner.Phase(True, 5.0)  # connecting to halt an arm, which is soon tried again
+RESCUING = sdk_process.Phase(True, 5.0)  # connecting to halt an arm, which is soon tried again
 HUNG = "The arm's SDK stopped answering."
 
 
@@ -31,16 +32,16 @@ class RemoteArm:
 
     def __init__(self, settings: Settings) -> None:
         """Locks the arm, and connects without taking control."""
-        if settings["arm"] == "kortex":
-            settings = settings | {"address": numeric_address(settings["address"])}
+        if settings.arm == "kortex":
+            settings = replace(settings, address=numeric_address(settings.address))
         self._settings = settings
         self._environment = dict(os.environ)
-        if settings["arm"] == "jaco2":  # the SDK opens its second library by bare name, so this must be set at start
-            folders = [str(jaco2_sdk.find(settings["sdk"]).parent), os.environ.get("LD_LIBRARY_PATH")]
+        if settings.arm == "jaco2":  # the SDK opens its second library by bare name, so this must be set at start
+            folders = [str(jaco2_sdk.find(settings.sdk).parent), os.environ.get("LD_LIBRARY_PATH")]
             self._environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
         self._state: ArmState | None = None  # None while the link is down
         self._engaged, self._lost_because = False, ""
-        self._phase = owner.CONNECTING
+        self._phase = sdk_process.CONNECTING
         self._sending = threading.Lock()
         self._faults: queue.SimpleQueue[ArmFault] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -117,7 +118,7 @@ class RemoteArm:
         """Returns whether it connected."""
         self._pipe, theirs = Pipe()
         with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
-            command = [sys.executable, *module_arguments(owner.__name__), str(theirs.fileno())]
+            command = [sys.executable, *module_arguments(sdk_process.__name__), str(theirs.fileno())]
             # It shares the lock, since it can still command the arm after this process is killed.
             inherited = [theirs.fileno(), self._arm_lock.fileno()]
             process = subprocess.Popen(
@@ -144,10 +145,10 @@ class RemoteArm:
 
     def _listen(self, pipe: Connection) -> str:
         """Until the link ends. Returns why."""
-        heard_s, self._phase = time.monotonic(), RESCUING if self._phase.may_move else owner.CONNECTING
+        heard_s, self._phase = time.monotonic(), RESCUING if self._phase.may_move else sdk_process.CONNECTING
         while self._phase.may_move or not self._closing.is_set():
             if not pipe.poll(POLL_S):
-                interrupted = self._closing.is_set() and self._phase == owner.INITIALISING
+                interrupted = self._closing.is_set() and self._phase == sdk_process.INITIALISING
                 if interrupted or (time.monotonic() - heard_s > self._phase.silence_s and not pipe.poll(0)):
                     return HUNG
                 continue
@@ -155,11 +156,11 @@ class RemoteArm:
             if kind == "state":
                 self._state = value
             elif kind == "phase":
-                self._phase = owner.Phase(*value)
+                self._phase = sdk_process.Phase(*value)
             elif kind == "connected":
                 if self._settled.is_set() and value[0].model != self.info.model:
                     return f"A {value[0].model} is connected in place of the {self.info.model}. Launch again."
-                (self.info, self._state), self._phase = value, owner.IDLE
+                (self.info, self._state), self._phase = value, sdk_process.IDLE
                 self._settled.set()
             elif kind == "done":
                 self._answers.put(value)

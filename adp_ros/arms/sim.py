@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adp_ros import description
+from adp_ros.arms import description
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.control.tracking import TICK_S
 from adp_ros.sim.world import World

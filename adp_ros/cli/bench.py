@@ -27,28 +27,28 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     import torch
     from rich.console import Console
 
-    from adp_ros.measure import hardware, synthetic
-    from adp_ros.measure.bench import Bench
+    from adp_ros.benchmark import hardware, synthetic
+    from adp_ros.benchmark.bench import Bench
     from adp_ros.policy import memory
     from adp_ros.policy.precision import PRECISIONS, available, choose_device, choose_precision
 
-    torch.set_num_threads(settings["threads"] or torch.get_num_threads())
-    device, name = choose_device(settings["compute"]), settings["checkpoint"] or str(BUNDLED_POLICY)
-    chosen = choose_precision(settings["dtype"], device)
+    torch.set_num_threads(settings.threads or torch.get_num_threads())
+    device, name = choose_device(settings.compute), settings.checkpoint or str(BUNDLED_POLICY)
+    chosen = choose_precision(settings.dtype, device)
     exact = PRECISIONS["bfloat16"] if chosen.lossy else chosen
     precisions = [exact, *(p for p in available(device) if p.lossy and p.dtype == exact.dtype)]
-    keep, errors = settings["keep"] or 0.5, []
+    keep, errors = settings.keep or 0.5, []
     tables: list[dict[str, Any]] = []
     with Console(stderr=True).status("Loading") as status, torch.inference_mode():
         model, text, instruction = synthetic.model_to_time(name, device, exact)
         with memory.explained(model, device):
-            bench = Bench(model, text, settings["instruction"] or instruction, keep, options.runs)
+            bench = Bench(model, text, settings.instruction or instruction, keep, options.runs)
         for precision in precisions if options.all else [chosen]:
             try:
                 with memory.explained(model, device):
                     status.update(f"Timing {precision.name}")
                     views = (1, 2) if options.all else (options.views or 1,)
-                    tables += bench.tables(precision, settings["compile"], views)
+                    tables += bench.tables(precision, settings.compile, views)
             except (AdpError, RuntimeError) as error:  # the tables that are done are still worth having
                 if not tables:
                     raise
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
                 f"{table['views']} view(s) in {table['dtype']} were timed on the plain path. {table['fallback']}"
             )
     return {
-        "checkpoint": settings["checkpoint"] or "bundled",
+        "checkpoint": settings.checkpoint or "bundled",
         "keep": keep,
         "hardware": hardware.describe(device) | bench.ceilings,
         "median_ms": tables[0]["median_ms"],

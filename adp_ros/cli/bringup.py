@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     settings, out = read_settings(options), options.out
-    if settings["arm"] == "sim" or settings["dry_run"]:
+    if settings.is_simulated or settings.dry_run:
         raise AdpError("This moves a real arm. Give arm:=jaco2 or arm:=kortex, without dry_run.")
     if not sys.stdin.isatty():
         raise AdpError("This moves the arm on your word, so it needs a terminal. Run it in one.")
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         workspace_m, start_pose = bringup.teach(arm, settings, _ask, _say)
     taught = {"workspace": workspace_m.round(4).tolist(), "start_pose": start_pose.round(4).tolist()}
     with out.open("x", encoding="utf-8") as file:
-        carried = {name: settings[name] for name in CARRIED if settings[name]}
+        carried = {name: value for name, value in settings.values().items() if name in CARRIED and value}
         yaml.safe_dump(carried | taught, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
     return {"params_file": str(out)} | taught
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from adp_ros.cli.options import add_settings, read_settings
-from adp_ros.nodes.client import call
+from adp_ros.ros.client import call
 
 SERVICES = {
     "stop": "Stop the running arm, until `adp start` or `adp recover`.",

@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
+from adp_ros.bags import tables
 from adp_ros.cli.options import path_option
 from adp_ros.errors import AdpError
-from adp_ros.measure import tables
 
 AXES = ["vx", "vy", "vz", "wx", "wy", "wz", "gripper"]
 JOBS = {
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.control.action_space import ActionSpace
-    from adp_ros.data.review import review
-    from adp_ros.data.sources import need_lerobot_extra
+    from adp_ros.datasets.review import review
+    from adp_ros.datasets.sources import need_lerobot_extra
 
     folder = options.folder
     space = ActionSpace.find(options.action_space, folder, "") if options.action_space else None
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise AdpError("Name one folder to write: adp dataset export DIR --out OUT")
     need_lerobot_extra()
 
-    from adp_ros.data.lerobot_writer import export
+    from adp_ros.datasets.lerobot.writer import export
 
     return export(folder, options.out or options.place, space)
 

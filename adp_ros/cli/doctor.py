@@ -14,11 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     from rich.console import Console
 
-    from adp_ros.nodes import checks
+    from adp_ros import doctor
 
     settings, results = read_settings(options), {}
     with Console(stderr=True).status("") as status:
-        for name, check in checks.for_settings(settings).items():
+        for name, check in doctor.for_settings(settings).items():
             status.update(f"Checking: {name}")
             try:
                 results[name] = {"ok": True, "message": check(settings)}

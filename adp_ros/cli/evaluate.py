@@ -6,14 +6,15 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from adp_ros.bags.tables import as_text
 from adp_ros.cli import libero
 from adp_ros.cli.options import MODEL, add_settings, count, path_option, read_settings
 from adp_ros.errors import AdpError, unknown
-from adp_ros.measure.tables import as_text
-from adp_ros.settings import Settings, has_distractors
+from adp_ros.settings import Settings
+from adp_ros.sim.table import has_distractors
 
 if TYPE_CHECKING:
-    from adp_ros.measure.episode import Scene
+    from adp_ros.evaluation.rollout import Scene
 
 LIVE_ONLY = {"arm": "sim", "dry_run": False, "role": "all"} | dict.fromkeys(
     ["camera", "camera_topic", "duration", "record", "device", "dataset"]
@@ -44,23 +45,25 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.suite and (options.stress or options.paired or is_random):
         raise AdpError("--stress, --paired and --gate random are for our simulator. Leave them out with --suite.")
     options.gate = None if is_random else options.gate
+    task, options.task = options.task, None
     settings = read_settings(options)
+    options.task = task
     for name, default in LIVE_ONLY.items():
-        if settings[name] != default:
+        if getattr(settings, name) != default:
             raise AdpError(f"{name} has no effect in lock step. Leave it out, or use `adp run`.")
     if options.suite:
         return libero.run(options, settings)
 
-    from adp_ros.measure import ablations
-    from adp_ros.measure.evaluate import Evaluator, Variant
-    from adp_ros.measure.lines import open_lines
-    from adp_ros.measure.outcomes import Ledger, summarise
+    from adp_ros.evaluation import ablations
+    from adp_ros.evaluation.evaluator import Evaluator, Variant
+    from adp_ros.evaluation.lines import open_lines
+    from adp_ros.evaluation.outcomes import Ledger, summarise
     from adp_ros.sim.task import TASKS
 
     if options.task not in (None, "all", *TASKS):
         raise unknown("task", options.task, ["all", *TASKS])
     if options.ablations:  # a CUDA graph would go on ranking as it was captured
-        settings["compile"] = False
+        settings = replace(settings, compile=False)
     started_s = time.perf_counter()
     with open_lines(options.out, "episodes.jsonl") as lines, closing(Evaluator(settings, Ledger(lines))) as evaluator:
         scenes = _scenes(options.task, settings, evaluator.player.space.instruction)
@@ -79,27 +82,25 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for scene in failed[:MAX_VIDEOS] if options.out else []:
             evaluator.film(variant, scene, options.out / "failures")
     result = summarise(outcomes["chosen"], outcomes.get("unpruned"))
-    rows = {name: summarise(outcomes[name]) for name in unpruned} | {
-        "random" if is_random else settings["gate"]: result
-    }
+    rows = {name: summarise(outcomes[name]) for name in unpruned} | {"random" if is_random else settings.gate: result}
     return result | {"rows": rows, "out": options.out and str(options.out), "wall_s": time.perf_counter() - started_s}
 
 
 def _scenes(name: str | None, settings: Settings, own_instruction: str) -> "list[Scene]":
-    from adp_ros.measure.episode import Scene
+    from adp_ros.evaluation.rollout import Scene
     from adp_ros.sim.task import TASKS, meant_by
 
-    if name == "all" and settings["instruction"]:
+    if name == "all" and settings.instruction:
         raise AdpError("One instruction cannot serve all tasks. Name the task, or leave the instruction out.")
-    words = settings["instruction"] or (own_instruction if settings["checkpoint"] and not name else "")
+    words = settings.instruction or (own_instruction if settings.checkpoint and not name else "")
     tasks = [TASKS[name]] if name in TASKS else [meant_by(words)] if words else list(TASKS.values())
     tasks = [replace(task, instruction=words or task.instruction) for task in tasks]
-    seeds = range(settings["seed"], settings["seed"] + (settings["episodes"] or DEFAULT_EPISODES // len(tasks)))
+    seeds = range(settings.seed, settings.seed + (settings.episodes or DEFAULT_EPISODES // len(tasks)))
     return [Scene(task, seed, has_distractors(settings)) for seed in seeds for task in tasks]
 
 
 def describe(result: dict[str, Any]) -> str:
-    from adp_ros.measure.outcomes import table
+    from adp_ros.evaluation.outcomes import table
 
     if "suite" in result:
         return libero.describe(result)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    from adp_ros.measure.flops import mean_llm_flops
+    from adp_ros.benchmark.flops import mean_llm_flops
     from adp_ros.policy.checkpoint import Checkpoint, locate
     from adp_ros.policy.shape import SHAPE_7B
     from adp_ros.policy.weights import read_shape

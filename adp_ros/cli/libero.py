@@ -9,9 +9,9 @@ SHOWN_EXCEPTIONS = 5
 
 
 def run(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
-    from adp_ros.measure.libero_run import run_suite
+    from adp_ros.evaluation.libero.suite import run_suite
 
-    return run_suite(options.suite, options.task or "all", settings["episodes"], options.out, settings)
+    return run_suite(options.suite, options.task or "all", settings.episodes, options.out, settings)
 
 
 def describe(result: dict[str, Any]) -> str:

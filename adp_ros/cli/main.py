@@ -28,9 +28,9 @@ from adp_ros.cli import (
     trials,
 )
 from adp_ros.errors import AdpError, explain, unknown
-from adp_ros.nodes.graph import find_python
-from adp_ros.nodes.roles import ROBOT_MODULE
 from adp_ros.processes import module_arguments
+from adp_ros.ros.launching import find_python
+from adp_ros.ros.roles import ROBOT_MODULE
 
 COMMANDS = {
     "run": run,

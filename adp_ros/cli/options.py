@@ -5,19 +5,19 @@ from pathlib import Path
 
 from adp_ros.errors import AdpError
 from adp_ros.files import user_path
-from adp_ros.settings import PARAMETERS, Settings, describe_parameter, parse_arguments, resolve
+from adp_ros.settings import SPECS, Settings, parse_arguments, resolve
 
 MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype")
 
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     for name in names:
-        parser.add_argument(f"--{name.replace('_', '-')}", help=describe_parameter(name))
+        parser.add_argument(f"--{name.replace('_', '-')}", help=SPECS[name].description)
     parser.add_argument("settings", nargs="*", metavar="name:=value", help="any setting that `adp run --help` lists")
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, object]:
-    given = {name: value for name, value in vars(options).items() if name in PARAMETERS and value is not None}
+    given = {name: value for name, value in vars(options).items() if name in SPECS and value is not None}
     return {name.lower(): value for name, value in parse_arguments(options.settings).items()} | given
 
 

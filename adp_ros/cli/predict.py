@@ -1,6 +1,7 @@
 """Predict one chunk of actions from image files."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from adp_ros.cli.options import MODEL, add_settings, path_option, read_settings
@@ -33,11 +34,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     from adp_ros.policy import Policy
 
-    policy = Policy.from_settings(settings | {"compile": False})  # compiling for one call would only cost time
+    policy = Policy.from_settings(replace(settings, compile=False))  # compiling for one call would only cost time
     space = policy.action_space
     weights = options.view_weights or (space.view_weights if space else None)
     crop = (not space or space.center_crop) if options.center_crop is None else options.center_crop
-    out = policy.predict(images, options.instruction, options.proprio, settings["keep"] or 1.0, weights, crop)
+    out = policy.predict(images, options.instruction, options.proprio, settings.keep or 1.0, weights, crop)
     return {"actions": out.actions.tolist(), "kept": out.kept}
 
 

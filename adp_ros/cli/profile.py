@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
+from adp_ros.bags import tables
 from adp_ros.cli.options import path_option
 from adp_ros.errors import AdpError
-from adp_ros.measure import tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     from rich.console import Console
 
-    from adp_ros.data.reader import Bag
-    from adp_ros.measure.profile import profile
+    from adp_ros.bags.profile import profile
+    from adp_ros.bags.reader import Bag
 
     budgets = [tables.parse_budget(part) for text in options.budget for part in text.split(",")]
     page = options.html
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         runs = [profile(bag, options.namespace) for bag in bags]
     result = runs[0][0] if len(runs) == 1 else {"a": runs[0][0], "b": runs[1][0]}
     if page:
-        from adp_ros.measure.page import render
+        from adp_ros.bags.page import render
 
         try:
             page.write_text(render(runs, _tables(result)), encoding="utf-8", errors="replace")

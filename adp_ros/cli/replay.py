@@ -1,17 +1,19 @@
 """Run a recorded bag under another checkpoint, gate or keep ratio, and show how actions and cost change."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
+from adp_ros.bags import tables
+from adp_ros.bags.migration import SIGNALS_NOTE, had_signals
 from adp_ros.cli.options import MODEL, add_settings, given_settings, path_option
-from adp_ros.data.migration import SIGNALS_NOTE, had_signals
 from adp_ros.errors import AdpError
 from adp_ros.files import same_weights
-from adp_ros.measure import tables
-from adp_ros.settings import OF_GATE, resolve
+from adp_ros.settings import resolve
+from adp_ros.settings.schema import GATE_OPTIONS
 
 OF_CHECKPOINT = ("action_space", "stats_key")
-RECORDED = ("checkpoint", *OF_CHECKPOINT, "dtype", "gate", *OF_GATE, "keep", "replan_steps")
+RECORDED = ("checkpoint", *OF_CHECKPOINT, "dtype", "gate", *GATE_OPTIONS, "keep", "replan_steps")
 CHANGEABLE = (*RECORDED[:-1], "instruction", "compute", "compile", "threads", "namespace")
 
 
@@ -28,9 +30,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     from rich.console import Console
 
-    from adp_ros.data import decode, topics
-    from adp_ros.data.reader import Bag
-    from adp_ros.measure.profile import choose_namespace
+    from adp_ros.bags.profile import choose_namespace
+    from adp_ros.bags.reader import Bag
+    from adp_ros.ros import decode, topics
 
     with Console(stderr=True).status("Replaying"):
         found = (m for m in Bag(options.bag) if m.topic.endswith(f"/{topics.RUN}"))
@@ -42,27 +44,28 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         }
         if not runs:
             raise AdpError("The bag has no `run` topic of ours, so its settings are unknown. See docs/profiling.md.")
-        namespace = choose_namespace(list(runs), wanted["namespace"] if "namespace" in given else None)
+        namespace = choose_namespace(list(runs), wanted.namespace if "namespace" in given else None)
         recorded = runs[namespace]
-        replaced = OF_CHECKPOINT * ("checkpoint" in given) + OF_GATE * ("gate" in given)
+        replaced = OF_CHECKPOINT * ("checkpoint" in given) + GATE_OPTIONS * ("gate" in given)
         then = recorded["settings"]
         settings = resolve({name: then[name] for name in RECORDED if name not in replaced} | given)
 
-        from adp_ros.control.assembly import check_space, make_gate, make_planner
-        from adp_ros.measure.replay import replay
+        from adp_ros.assembly import check_space, keeps_in_use, make_gate, make_planner
+        from adp_ros.bags.replay import replay
         from adp_ros.policy import Policy
 
         policy = Policy.from_settings(settings, spare_cores=2)
-        unchanged = same_weights(recorded["fingerprint"], policy.fingerprint, not settings["checkpoint"])
+        unchanged = same_weights(recorded["fingerprint"], policy.fingerprint, not settings.checkpoint)
         if "checkpoint" not in given and not unchanged:
             raise AdpError(
                 "The checkpoint has changed since this was recorded. To compare them, name it with --checkpoint."
             )
-        space = check_space(settings | {"dry_run": True}, policy.action_space, policy.own_action_space)
-        planner = make_planner(settings, policy.predict, space, make_gate(settings))
-        planner.warm_up(settings["instruction"] or recorded["instruction"])
+        space = check_space(replace(settings, dry_run=True), policy.action_space, policy.own_action_space)
+        session = policy.session()
+        planner = make_planner(settings, session, space, make_gate(settings))
+        session.warm_up(settings.instruction or recorded["instruction"], keeps_in_use(settings, space))
         bag = Bag(options.bag)
-        result = replay(bag, namespace, policy, planner, settings["instruction"])
+        result = replay(bag, namespace, policy, planner, settings.instruction)
         return result | {"notes": [*bag.notes, SIGNALS_NOTE] if had_signals(then) else bag.notes}
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.cli.options import add_settings, path_option, read_settings
-from adp_ros.nodes import roles
-from adp_ros.nodes.client import connected
-from adp_ros.nodes.supervisor import supervise
-from adp_ros.settings import PARAMETERS, Settings, describe_parameter
+from adp_ros.ros import roles
+from adp_ros.ros.client import connected
+from adp_ros.ros.supervisor import supervise
+from adp_ros.settings import SPECS, Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_settings(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "settings:\n" + "\n".join(f"  {name}:=\n      {describe_parameter(name)}" for name in PARAMETERS)
+    parser.epilog = "settings:\n" + "\n".join(f"  {name}:=\n      {SPECS[name].description}" for name in SPECS)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -28,15 +28,15 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 def launch(settings: Settings, video_path: Path | None = None) -> dict[str, Any]:
     roles.check_launch(settings)
-    if roles.has_model(settings) and find_spec("torch") is None:
+    if settings.has_model and find_spec("torch") is None:
         raise ModuleNotFoundError(name="torch")
     with connected(settings):
-        from adp_ros.cli.screen import Screen
-        from adp_ros.measure.video import Video
-        from adp_ros.nodes.monitor import Monitor
+        from adp_ros.display.screen import Screen
+        from adp_ros.display.video import Video
+        from adp_ros.ros.monitor import Monitor
 
         video = Video(video_path) if video_path else None
-        monitor = Monitor(settings["namespace"], settings["arm"], video)
+        monitor = Monitor(settings.namespace, settings.arm, video)
         with closing(Screen(monitor.line)) as screen, monitor.spinning() as spun:
             error = supervise(settings, screen.log_descriptor, spun.done)
         saved = video is not None and video.close()

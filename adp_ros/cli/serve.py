@@ -3,11 +3,13 @@
 import argparse
 import gc
 import sys
+from dataclasses import replace
 from typing import Any
 
 from adp_ros.cli.options import MODEL, add_settings, given_settings
 from adp_ros.errors import AdpError
-from adp_ros.settings import PARAMETERS, resolve, stated
+from adp_ros.plugins import GATES
+from adp_ros.settings import resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,34 +17,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=8777, help="default: %(default)s; 0 takes a free one")
     parser.add_argument(
         "--gate",
-        help=f"when to prune: {', '.join(PARAMETERS['gate']['choices'])} (default: off, or guarded with --keep)",
+        help=f"when to prune: {', '.join(GATES.ours)} or FILE.py:Name (default: off, or guarded with --keep)",
     )
-    add_settings(parser, *MODEL, "keep")
+    add_settings(parser, *MODEL, "keep", "pruning")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     given = given_settings(options)
     settings = resolve(given)
-    if not any(name.startswith(("gate", "keep")) for name in stated(given)):
-        settings["gate"] = "off"
+    if not any(name.startswith(("gate", "keep", "pruning")) for name in settings.stated):
+        settings = replace(settings, gate="off")
     if not 0 <= options.port < 2**16:
         raise AdpError(f"--port is {options.port}; give a number from 0 to 65535.")
 
     from aiohttp import web
 
-    from adp_ros.control.assembly import make_gate
+    from adp_ros.assembly import make_gate
     from adp_ros.web import access
 
     make_gate(settings)  # these two fail now, and not after 15 GB have loaded
     listener, url = access.listen(options.host, range(options.port, options.port + 1))
     with listener:
         from adp_ros.policy import Policy
-        from adp_ros.web.act import Actor, make_app
+        from adp_ros.web.serve.act import Actor, make_app
 
         policy = Policy.from_settings(settings)
         app = make_app(Actor(policy, settings))
         gc.freeze()
-        print(f"Ready on {policy.device}, gate {settings['gate']}: {url}/act{access.token_hint()}", file=sys.stderr)
+        print(f"Ready on {policy.device}, gate {settings.gate}: {url}/act{access.token_hint()}", file=sys.stderr)
         web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=2, auto_decompress=False)
     return {"url": url}
 

@@ -4,10 +4,11 @@ import argparse
 import json
 from typing import Any
 
+from adp_ros.bags.tables import as_text
 from adp_ros.cli.options import add_settings, given_settings
 from adp_ros.files import BUNDLED_POLICY, checkpoint_folder
-from adp_ros.measure.tables import as_text
-from adp_ros.settings import PARAMETERS, Settings, has_distractors, public, resolve, stated
+from adp_ros.settings import SPECS, Settings, resolve, stated
+from adp_ros.sim.table import has_distractors
 
 DEFAULT = "default"
 
@@ -19,16 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     given = given_settings(options)
     settings = resolve(given)
-    shown = public(settings)
-    values = {name: shown[name] for name in PARAMETERS}
+    values = settings.without_passwords().values()
     values["distractors"] = has_distractors(settings)
-    sources = dict.fromkeys(PARAMETERS, DEFAULT)
+    sources = dict.fromkeys(SPECS, DEFAULT)
     sources |= {name: origin.source for name, origin in stated(given).items()}
     for name, value in _of_action_space(settings).items():
         if values[name] is None:
             values[name] = value
             sources[name] = "the action space"
-    if settings["device"] == "joystick":
+    if settings.device == "joystick":
         sources["dry_run"] = "device:=joystick"
     return values | {"sources": sources}
 
@@ -37,10 +37,10 @@ def _of_action_space(settings: Settings) -> dict[str, object]:
     """The settings whose defaults a checkpoint brings. Nothing is downloaded to learn them."""
     from adp_ros.control.action_space import ActionSpace
 
-    folder = checkpoint_folder(settings["checkpoint"] or BUNDLED_POLICY)
+    folder = checkpoint_folder(settings.checkpoint or BUNDLED_POLICY)
     if folder is None:
         return {}
-    space = ActionSpace.find(settings["action_space"], folder, settings["stats_key"] or "")
+    space = ActionSpace.find(settings.action_space, folder, settings.stats_key or "")
     if space is None:
         return {"keep": ActionSpace.model_fields["keep"].default}
     return {"keep": space.keep, "instruction": space.instruction or None}

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = resolve(given_settings(options) | {"role": "teleop"})
     result = launch(settings)
-    return {"dataset": settings["dataset"]} | {key: result[key] for key in ("saved", "total", "error")}
+    return {"dataset": settings.dataset} | {key: result[key] for key in ("saved", "total", "error")}
 
 
 def describe(result: dict[str, Any]) -> str:

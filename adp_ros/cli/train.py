@@ -61,7 +61,7 @@ def _hours(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    options.seed = resolve({"seed": options.seed})["seed"]
+    options.seed = resolve({"seed": options.seed}).seed
     if options.dataset and options.frames:
         raise AdpError("--frames is for the simulator's expert, and a DIR trains on its own frames. Leave one out.")
     if not options.dataset and (options.action_space or (options.base or "tiny").lower() != "tiny"):

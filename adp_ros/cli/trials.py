@@ -7,22 +7,24 @@ import shlex
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from adp_ros.bags.migration import SIGNALS_NOTE, had_signals
+from adp_ros.bags.tables import as_text
 from adp_ros.cli.options import add_settings, count, given_settings, path_option
-from adp_ros.data.migration import SIGNALS_NOTE, had_signals
 from adp_ros.errors import AdpError
+from adp_ros.evaluation.lines import open_lines
 from adp_ros.files import BUNDLED_POLICY, same_weights
-from adp_ros.measure.lines import open_lines
-from adp_ros.measure.tables import as_text
-from adp_ros.nodes import roles
-from adp_ros.nodes.client import connected
-from adp_ros.settings import Settings, parse_arguments, public_name, resolve
+from adp_ros.ros import roles
+from adp_ros.ros.client import connected
+from adp_ros.settings import Settings, parse_arguments, resolve
+from adp_ros.settings.schema import without_password
 
 if TYPE_CHECKING:
-    from adp_ros.measure.outcomes import Ledger
+    from adp_ros.evaluation.outcomes import Ledger
 
 FORMAT = 1
 OURS = ("instruction", "record", "duration", "console", "role", "device", "dataset", "episodes", "seed")
@@ -32,7 +34,14 @@ SHARED = ("arm", "namespace", "discovery")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=path_option, required=True, metavar="DIR", help="for outcomes and bags; the same command goes on")
-    add("--task", action="append", required=True, metavar="WORDS", help="an instruction; give it once for each task")
+    add(
+        "--task",
+        dest="instructions",
+        action="append",
+        required=True,
+        metavar="WORDS",
+        help="an instruction; give it once for each task",
+    )
     add("--compare", nargs="+", default=["gate:=off", "gate:=guarded"], metavar="SETTINGS", help="default: %(default)s")
     add("--trials", type=count, default=30, help="of each task under each setting (default: %(default)s)")
     add("--timeout", type=count, default=60, metavar="S", help="default: %(default)s")
@@ -40,14 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    from adp_ros.measure.outcomes import Ledger, summarise
+    from adp_ros.evaluation.outcomes import Ledger, summarise
 
     if not sys.stdin.isatty():
         raise AdpError("It needs a terminal, where the operator starts and judges each trial.")
-    out, given, tasks = options.out, given_settings(options), list(dict.fromkeys(options.task))
+    out, given, tasks = options.out, given_settings(options), list(dict.fromkeys(options.instructions))
     settings = {(task, label): _settings(given, task, label) for task in tasks for label in options.compare}
     conditions = {label: _conditions(settings[tasks[0], label]) for label in options.compare}
-    if len({tuple(one[name] for name in SHARED) for one in settings.values()}) > 1:
+    if len({tuple(getattr(one, name) for name in SHARED) for one in settings.values()}) > 1:
         raise AdpError(f"All settings in --compare must have the same {', '.join(SHARED)}.")
     with open_lines(out, "trials.jsonl") as lines:
         ledger, due = Ledger(lines), []
@@ -70,13 +79,13 @@ def _play(
     limit_s: int,
 ) -> None:
     with connected(next(iter(settings.values()))), (out / "graph.log").open("ab") as log:
-        from adp_ros.nodes.trial import Trial
+        from adp_ros.evaluation.trial import Trial
 
         while due:
             label, task, scene = due[0]
             print(f"\n{len(due)} to go. Task: {task}. Loading.", file=sys.stderr, flush=True)
             bag = out / "bags" / f"trial_{len(ledger.known):04d}_{time.strftime('%Y%m%d_%H%M%S')}"
-            with closing(Trial(settings[task, label] | {"record": str(bag), "seed": scene}, log)) as trial:
+            with closing(Trial(replace(settings[task, label], record=str(bag), seed=scene), log)) as trial:
                 if outcome := trial.play(label, task, scene, limit_s):
                     ledger.add(outcome)
                     due.pop(0)
@@ -91,21 +100,21 @@ def _settings(given: dict[str, object], task: str, label: str) -> Settings:
         raise AdpError(f"The trials set {taken[0]} themselves. Leave it out.")
     # The console would show the operator which gate is in use.
     ours = {"instruction": task, "console": "off", "duration": 1e9, "role": "all"}
-    settings = resolve(given | changes | ours) | dict.fromkeys(["record", "device", "dataset", "episodes"])
+    settings = replace(resolve(given | changes | ours), record=None, device=None, dataset=None, episodes=None)
     roles.check_launch(settings)
-    if settings["arm"] != "sim" and not settings["start_pose"]:
+    if not settings.is_simulated and not settings.start_pose:
         raise AdpError("Trials begin at start_pose. Teach one with `adp bringup`.")
     return settings
 
 
 def _conditions(settings: Settings) -> dict[str, Any]:
     """All that a later trial must share with an earlier one, whatever file it came from."""
-    from adp_ros.control.assembly import make_gate
+    from adp_ros.assembly import make_gate
 
     make_gate(settings)  # a bad one fails now, and not when its turn comes
     unread = ("stated", "params_file", "namespace", *OURS)
-    stated = {name: public_name(str(value)) for name, value in settings.items() if name not in unread}
-    return stated | {"checkpoint": _fingerprint(settings["checkpoint"] or BUNDLED_POLICY)}
+    stated = {name: without_password(str(value)) for name, value in settings.values().items() if name not in unread}
+    return stated | {"checkpoint": _fingerprint(settings.checkpoint or BUNDLED_POLICY)}
 
 
 def _keep_plan(path: Path, plan: dict[str, Any], is_finished: bool) -> None:
@@ -144,7 +153,7 @@ def _fingerprint(checkpoint: str | Path) -> str:
 
 
 def describe(result: dict[str, Any]) -> str:
-    from adp_ros.measure.outcomes import table
+    from adp_ros.evaluation.outcomes import table
 
     by_task = [
         f"{name}: " + ", ".join(f"{task} {rate:.0%}" for task, rate in row["tasks"].items())

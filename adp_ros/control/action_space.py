@@ -31,6 +31,7 @@ RECIPE = {"chunk_steps", "normalisation"}
 RETIRED = {"anchored_keep"}  # stored files may have these, and they mean nothing now
 AnyCase = BeforeValidator(lambda value: str(value).lower())
 Normalisation = Literal["quantiles", "min_max"]
+DEFAULT_KEEP = 0.5
 SIMULATED_ARM = "jaco2"
 
 
@@ -59,7 +60,7 @@ class ActionSpace(BaseModel):
     chunk_steps: int = Field(default=CHUNK_STEPS, ge=1)
     normalisation: Annotated[Normalisation, AnyCase] = "quantiles"
     center_crop: bool = True
-    keep: float = Field(default=0.5, gt=0, le=1)
+    keep: float = Field(default=DEFAULT_KEEP, gt=0, le=1)
     view_weights: tuple[PositiveFloat, ...] | None = None
     instruction: str = ""
     stats_keys: str = ""

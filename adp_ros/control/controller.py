@@ -9,7 +9,7 @@ from adp_ros.control.chunks import CHUNK_STEPS, Chunk, action_due
 from adp_ros.control.limits import Limits
 from adp_ros.control.poses import ArmState, Array, cap, difference, lengths
 from adp_ros.control.stops import HARMLESS_STOPS, STOPS, State
-from adp_ros.control.tracking import TICK_S, Booster, Tracker
+from adp_ros.control.tracking import TICK_S, DeadBandCompensator, Tracker
 from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
 
@@ -36,7 +36,7 @@ class Controller:
         watchdog: Watchdog,
         blend: str,
         open_loop_age_s: float | None,
-        booster: Booster | None = None,
+        booster: DeadBandCompensator | None = None,
         dry_run: bool = False,
     ) -> None:
         """With `open_loop_age_s`, chunks up to that age play whole from their receipt, and the arm waits between."""

@@ -10,6 +10,7 @@ from adp_ros.control import poses
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS, Chunk
 from adp_ros.control.gate import Gate
+from adp_ros.control.gate.driver import GateDriver
 from adp_ros.control.history import History
 from adp_ros.control.poses import Array
 from adp_ros.control.schedule import Schedule
@@ -28,7 +29,20 @@ class Prediction(Protocol):
     def sequence(self) -> int: ...
 
 
-Predict = Callable[[Sequence[Array | bytes], str, Array | None, float, Sequence[float] | None, bool], Prediction]
+class Predictor(Protocol):
+    """The model, as one run of calls sees it. `adp_ros.policy.Session` is one."""
+
+    def predict(
+        self,
+        images: Sequence[Array | bytes],
+        instruction: str,
+        proprio: Array | None,
+        keep: float,
+        view_weights: Sequence[float] | None,
+        center_crop: bool,
+    ) -> Prediction: ...
+
+    def reset(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,7 @@ class Plan:
 class Planner:
     def __init__(
         self,
-        predict: Predict,
+        model: Predictor,
         space: ActionSpace,
         gate: Gate,
         keep: float,
@@ -58,30 +72,16 @@ class Planner:
     ) -> None:
         """`stopwatch_s` only times the model; no decision reads it."""
         self.space, self.keep, self.history = space, keep, History()
-        self._predict, self._gate, self._stopwatch_s = predict, gate, stopwatch_s
+        self._model, self._driver, self._stopwatch_s = model, GateDriver(gate), stopwatch_s
         self._step_s, self._open_loop = 1 / space.rate_hz, replan_steps == CHUNK_STEPS
         self._frames = Schedule(replan_steps * self._step_s)
         self.reset()
 
     def reset(self) -> None:
         """Start the gate afresh, for a new episode or instruction."""
-        self._gate.reset()
+        self._driver.reset()
+        self._model.reset()
         self._windows = Schedule(CHUNK_STEPS * self._step_s)
-        self._fresh, self._gripper_changes = True, False
-
-    def warm_up(self, instruction: str) -> float:
-        """Run every token count that `plan` can ask for, so that no call under way pays for the first.
-
-        Returns the seconds that the slowest took.
-        """
-        times_s = []
-        rng = np.random.default_rng(0)
-        images = [rng.integers(256, size=(480, 640, 3), dtype=np.uint8) for _ in self.space.views]
-        for keep in {1.0, 1.0 if self._gate.config.rule == "never" else self.keep}:
-            started_s = self._stopwatch_s()
-            self._call(images, instruction, np.zeros(8), keep)
-            times_s.append(self._stopwatch_s() - started_s)
-        return max(times_s)
 
     def due(self, stamp_s: float) -> bool:
         if self._open_loop:
@@ -95,21 +95,20 @@ class Planner:
             return None
         commanded, measured, fingers_rad = window
         self._frames.take(stamp_s)
-        if self._open_loop or self._windows.next_s - stamp_s < self._step_s / 2:
-            if not self._fresh:
-                self._gate.observe(commanded, measured)
+        ends_window = self._open_loop or self._windows.next_s - stamp_s < self._step_s / 2
+        if ends_window:
             self._windows.take(stamp_s)
         fingers_move = np.abs(fingers_rad[-1] - fingers_rad[-2]).max() > FINGERS_MOVING_RAD_PER_STEP
-        self._gate.watch(commanded, measured, self._gripper_changes or fingers_move)
+        keep = self.keep if self._driver.decide(commanded, measured, ends_window, fingers_move) else 1.0
 
-        keep = self.keep if self._gate.prune else 1.0
         started_s = self._stopwatch_s()
         prediction = self._call(images, instruction, poses.proprio(measured[-1], fingers_rad[-1]), keep)
         model_s = self._stopwatch_s() - started_s
         actions = self.space.to_base_twists(prediction.actions, measured[-1])
         chunk = Chunk(stamp_s, self._step_s, actions)
-        plan = Plan(chunk, prediction, self._gate.reason, self._gate.travel_m, self._fresh, started_s, model_s)
-        self._fresh, self._gripper_changes = False, len(set(actions[:, 6] > 0.5)) > 1
+        gate = self._driver.gate
+        plan = Plan(chunk, prediction, gate.reason, gate.travel_m, self._driver.is_fresh, started_s, model_s)
+        self._driver.answered(actions)
         return plan
 
     def sent(self, stamp_s: float, delay_s: float) -> None:
@@ -120,4 +119,4 @@ class Planner:
     def _call(self, images: Sequence[Array | bytes], instruction: str, proprio: Array, keep: float) -> Prediction:
         space = self.space
         state = None if space.proprio == "none" else proprio
-        return self._predict(images, instruction, state, keep, space.view_weights, space.center_crop)
+        return self._model.predict(images, instruction, state, keep, space.view_weights, space.center_crop)

@@ -43,7 +43,7 @@ class Tracker:
         return pose
 
 
-class Booster:
+class DeadBandCompensator:
     """Feedback for an arm with a dead band or a shortfall: ask for more, by the travel that it still owes."""
 
     def __init__(self) -> None:

@@ -1,1 +1,1 @@
-"""The ROS 2 nodes, and the graph that joins them."""
+"""The graph's nodes, one to a file."""

@@ -8,15 +8,16 @@ import numpy as np
 from sensor_msgs.msg import CompressedImage, JointState
 
 from adp_ros import jpeg
-from adp_ros.control.feed import FAULTS, Feed
+from adp_ros.cameras import capture
+from adp_ros.cameras.feed import FAULTS, Feed
+from adp_ros.cameras.raw_images import RawImages
+from adp_ros.cameras.topic import CameraTopic
 from adp_ros.control.poses import Array
-from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import capture, discovery, images, messages, roles
-from adp_ros.nodes.base import GraphNode
-from adp_ros.nodes.camera_topic import CameraTopic
-from adp_ros.nodes.raw_images import RawImages
-from adp_ros.settings import CAMERAS, public_name
+from adp_ros.ros import decode, discovery, encode, images, topics
+from adp_ros.ros.node import GraphNode
+from adp_ros.settings import CAMERAS
+from adp_ros.settings.schema import without_password
 
 FIRST_FRAME_S = 15.0
 REOPEN_S = 1.0
@@ -37,13 +38,12 @@ class Camera(GraphNode):
         self._raw = RawImages(self, list(self._raw_topics.values()), environment)
         self.in_background(self._raw.send_forever)
 
-        for view, (source_name, topic_name) in CAMERAS.items():
-            if source := self.settings[source_name]:
-                self._add_feed(view, public_name(source))
-                self.in_background(partial(self._capture, view, source))
-            elif topic := self.settings[topic_name]:
-                self._add_feed(view, topic)
-                self._read_topic(view, self.resolve_topic_name(topic))
+        for view, source in self.settings.camera_sources.items():
+            self._add_feed(view, without_password(source))
+            self.in_background(partial(self._capture, view, source))
+        for view, topic in self.settings.camera_topics.items():
+            self._add_feed(view, topic)
+            self._read_topic(view, self.resolve_topic_name(topic))
         if not self._feeds:
             from adp_ros.sim.camera import SimCamera  # a real camera needs no OpenGL
 
@@ -63,8 +63,8 @@ class Camera(GraphNode):
             camera_topic.close()
 
     def _add_feed(self, view: str, source: str, can_freeze: bool = True) -> None:
-        timeout_s = self.settings["camera_timeout_s"]
-        self._feeds[view] = Feed(source, timeout_s, self.settings["max_frame_age_s"], can_freeze)
+        timeout_s = self.settings.camera_timeout_s
+        self._feeds[view] = Feed(source, timeout_s, self.settings.max_frame_age_s, can_freeze)
 
     def _faults(self) -> dict[str, str]:
         faults = {view: feed.fault(time.monotonic()) for view, feed in self._feeds.items()}
@@ -94,7 +94,7 @@ class Camera(GraphNode):
         return bool(self.count_subscribers(self._raw_topics[view]))
 
     def _publish(self, view: str, stamp_s: float, frame: Array) -> None:
-        header = messages.header(stamp_s, view)
+        header = encode.header(stamp_s, view)
         message = images.to_jpeg(header, frame)
         sent_s = time.time()
         self._jpegs[view].publish(message)
@@ -114,7 +114,7 @@ class Camera(GraphNode):
     def _capture(self, view: str, source: str) -> None:
         feed = self._feeds[view]
         while True:
-            for frame in capture.frames(source, live_only=roles.moves_real_arm(self.settings)):
+            for frame in capture.frames(source, live_only=self.settings.moves_real_arm):
                 self._publish(view, time.time(), jpeg.resize(frame))
             if not feed.frames:
                 raise AdpError(f"Cannot read frames from '{feed.source}'. {capture.advice(source)}")
@@ -125,7 +125,7 @@ class Camera(GraphNode):
         own_topics = [*self._raw_topics.values(), *(publisher.topic_name for publisher in self._jpegs.values())]
         if topic in own_topics:
             raise AdpError(f"{topic} is this node's own output. Name your camera's topic.")
-        own_clock = self.settings["camera_clock"] == "own"
+        own_clock = self.settings.camera_clock == "own"
         environment = discovery.environment(self.settings)
         camera_topic = CameraTopic(view, self.get_namespace(), topic, own_clock, environment)
         self._camera_topics.append(camera_topic)

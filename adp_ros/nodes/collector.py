@@ -10,14 +10,13 @@ from std_srvs.srv import Trigger
 
 from adp_ros.control.action_space import FILE, RECIPE, ActionSpace
 from adp_ros.control.stops import State
-from adp_ros.data import decode, topics
-from adp_ros.data.collection import Collection, DiskError
+from adp_ros.datasets.collection import Collection, DiskError
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY, CONFIG, user_path
-from adp_ros.nodes import messages
-from adp_ros.nodes.base import LATCHED, GraphNode
-from adp_ros.nodes.service import offer
-from adp_ros.settings import camera_views, check_instruction
+from adp_ros.instruction import check_instruction
+from adp_ros.ros import decode, encode, topics
+from adp_ros.ros.node import LATCHED, GraphNode
+from adp_ros.ros.service import offer
 
 QUEUED = 200  # messages of a topic, while the disk is slow
 REPORT_S = 0.2
@@ -26,18 +25,18 @@ REPORT_S = 0.2
 class Collector(GraphNode):
     def __init__(self) -> None:
         super().__init__("collector")
-        settings, self._simulated = self.settings, self.settings["arm"] == "sim"
-        self._collection = collection = Collection(user_path(settings["dataset"]), self.get_namespace())
-        self._alone, self._views = settings["role"] == "teleop", camera_views(settings) or ["scene"]
-        self._instruction = settings["instruction"] or ActionSpace.read(BUNDLED_POLICY / FILE).instruction
+        settings, self._simulated = self.settings, self.settings.is_simulated
+        self._collection = collection = Collection(user_path(str(settings.dataset)), self.get_namespace())
+        self._alone, self._views = settings.role == "teleop", settings.camera_views or ["scene"]
+        self._instruction = settings.instruction or ActionSpace.read(BUNDLED_POLICY / FILE).instruction
         self._status: dict[str, str] = {}
         self._old_seed = self._seed = self._label = self._note = ""
 
         kinds = {name: topics.RECORDED[name] for name in topics.ARM_STREAMS}
-        if settings["device"] != "joystick":  # whose commands we never see
+        if settings.device != "joystick":  # whose commands we never see
             kinds[topics.ACTION] = topics.RECORDED[topics.CHUNK]
         for topic, kind in (kinds | {topics.jpeg(view): topics.JPEG_KIND for view in self._views}).items():
-            self.create_subscription(messages.of_kind(kind), topic, partial(self._store, topic, kind), QUEUED, raw=True)
+            self.create_subscription(encode.of_kind(kind), topic, partial(self._store, topic, kind), QUEUED, raw=True)
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
         self.create_subscription(String, topics.INSTRUCTION, lambda message: self._instruct(message.data), 4)
         if not self._alone:
@@ -59,7 +58,7 @@ class Collector(GraphNode):
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         collection, saved = self._collection, len(self._collection.saved)
-        values = {"phase": collection.phase, "saved": saved, "wanted": self.settings["episodes"] or ""}
+        values = {"phase": collection.phase, "saved": saved, "wanted": self.settings.episodes or ""}
         values |= {"total": collection.earlier + saved, "length_s": f"{collection.length_s:.1f}", "note": self._note}
         return collection.phase, values | {"instruction": self._instruction}, True
 
@@ -68,7 +67,7 @@ class Collector(GraphNode):
             self.get_logger().warning("The open episode was not saved.")
         self._collection.close()
         self._reports.publish(self.health_report())
-        self._reports.wait_for_all_acked(messages.LAST_WORDS)
+        self._reports.wait_for_all_acked(encode.LAST_WORDS)
 
     def _store(self, topic: str, kind: str, cdr: bytes) -> None:
         self._collection.store(topic, kind, time.time_ns(), cdr)
@@ -88,7 +87,7 @@ class Collector(GraphNode):
 
     def _follow(self) -> None:
         status, collection, seed = self._status, self._collection, self._status.get("seed", "")
-        watching = self.settings["device"] == "joystick"
+        watching = self.settings.device == "joystick"
         if collection.phase == "armed":
             self._seed = seed
         right_scene = not seed or self._old_seed != seed == self._seed
@@ -108,8 +107,8 @@ class Collector(GraphNode):
                 "instruction": self._label,
                 "outcome": outcome,
                 "action_space": space | {"made_for": "sim" if self._simulated else "real", "views": self._views},
-                "device": self.settings["device"],
-                "arm": self.settings["arm"],
+                "device": self.settings.device,
+                "arm": self.settings.arm,
                 "correction": not self._alone,
                 "seed": int(self._seed) if self._seed else None,
             }
@@ -118,7 +117,7 @@ class Collector(GraphNode):
     def _obey(self, order: Callable[[], str], ends_episode: bool) -> str:
         try:
             self._note = order()
-            self.done = len(self._collection.saved) == self.settings["episodes"]
+            self.done = len(self._collection.saved) == self.settings.episodes
             if ends_episode and self._simulated and self._alone:  # a real arm never moves without being asked
                 self._old_seed = self._status.get("seed", "")
                 self._reset.call_async(Trigger.Request())

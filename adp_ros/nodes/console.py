@@ -14,14 +14,13 @@ from sensor_msgs.msg import Image, Joy
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from adp_ros.console.board import Board
-from adp_ros.console.server import make_app
-from adp_ros.data import topics
 from adp_ros.errors import AdpError, unknown
-from adp_ros.nodes import images, messages, roles
-from adp_ros.nodes.base import LATCHED, UNRELIABLE, GraphNode
-from adp_ros.settings import CAMERAS, console_address
+from adp_ros.ros import encode, images, roles, topics
+from adp_ros.ros.node import LATCHED, UNRELIABLE, GraphNode
+from adp_ros.settings import CAMERAS
 from adp_ros.web import access
+from adp_ros.web.console.server import make_app
+from adp_ros.web.console.state import ConsoleState
 
 SHOWN = (topics.STATUS, topics.TRACE, topics.TIMING, topics.CHUNK, topics.COMMANDED_TWIST, topics.MEASURED_POSE)
 OVERLAY_S, CLOSED_AFTER_S, ANSWER_S = 0.1, 2.0, 2.0
@@ -31,15 +30,15 @@ class Console(GraphNode):
     def __init__(self) -> None:
         super().__init__("console")
         os.nice(5)  # the loop comes first
-        settings, address = self.settings, console_address(self.settings)
+        settings, address = self.settings, self.settings.console_address
         assert address
         listener, self._url = access.listen(*address)
-        remote = ["inference"] if settings["role"] == "robot" else []
-        self._board = Board(settings, [*roles.nodes(settings), *remote])
+        remote = ["inference"] if settings.role == "robot" else []
+        self._board = ConsoleState(settings, [*roles.nodes(settings), *remote])
         self._asked_s = -math.inf
         self._watched: dict[str, Subscription] = {}
-        services = ["start", "stop", "home", "recover", *(["reset"] if settings["arm"] == "sim" else [])]
-        services += map(topics.episode, topics.EPISODE_ORDERS if settings["dataset"] else ())
+        services = ["start", "stop", "home", "recover", *(["reset"] if settings.is_simulated else [])]
+        services += map(topics.episode, topics.EPISODE_ORDERS if settings.dataset else ())
         self._callers = {name: self.create_client(Trigger, name) for name in services}
         self._instructions = self.create_publisher(String, topics.INSTRUCTION, 4)
         self._controls = self.create_publisher(Joy, topics.CONSOLE_JOY, 4)
@@ -76,7 +75,7 @@ class Console(GraphNode):
         self._instructions.publish(String(data=instruction))
 
     def press(self, source: str, axes: list[float], buttons: list[int]) -> None:
-        self._controls.publish(Joy(header=messages.header(time.time(), source), axes=axes, buttons=buttons))
+        self._controls.publish(Joy(header=encode.header(time.time(), source), axes=axes, buttons=buttons))
 
     def _add(self, topic: str, message: Any) -> None:
         self._board.add(topic, message, time.monotonic())
@@ -91,7 +90,7 @@ class Console(GraphNode):
         for topic in self._watched.keys() - kinds.keys():
             self.destroy_subscription(self._watched.pop(topic))
         for topic in kinds.keys() - self._watched.keys():  # unreliably, so that no publisher ever waits for us
-            kind = messages.of_kind(kinds[topic])
+            kind = encode.of_kind(kinds[topic])
             self._watched[topic] = self.create_subscription(kind, topic, partial(self._add, topic), UNRELIABLE)
         for view in overlaid:
             if picture := self._board.picture(view, time.monotonic()):

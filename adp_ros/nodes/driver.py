@@ -12,19 +12,18 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from adp_ros.arms.base import Arm, ArmFault
 from adp_ros.arms.remote import RemoteArm
-from adp_ros.control.assembly import make_controller
+from adp_ros.assembly import make_controller
 from adp_ros.control.controller import Command
 from adp_ros.control.poses import Array
 from adp_ros.control.stops import STOPS, State
 from adp_ros.control.tracking import TICK_S
-from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import discovery, graph, link, messages, roles
-from adp_ros.nodes.base import HEARTBEAT_S, UNRELIABLE, GraphNode
-from adp_ros.nodes.service import offer
-from adp_ros.nodes.stop_socket import StopSocket
-from adp_ros.nodes.telemetry import Telemetry
 from adp_ros.processes import take_real_time
+from adp_ros.ros import decode, discovery, encode, launching, link, roles, topics
+from adp_ros.ros.node import HEARTBEAT_S, UNRELIABLE, GraphNode
+from adp_ros.ros.service import offer
+from adp_ros.ros.stop_socket import StopSocket
+from adp_ros.ros.telemetry import Telemetry
 
 STATUS_S = 0.5  # and at every change
 MAX_CLOCK_STEP_S = 0.05
@@ -35,31 +34,29 @@ class Driver(GraphNode):
         super().__init__("driver")
         settings, self._sim = self.settings, None
         roles.check_ready_to_run(settings)
-        if settings["arm"] == "sim":
-            from adp_ros.nodes.simulation import Simulation  # a real arm needs no MuJoCo
+        if settings.is_simulated:
+            from adp_ros.arms.simulation import Simulation  # a real arm needs no MuJoCo
 
             self._sim = Simulation(self)
         self._arm: Arm = self._sim.arm if self._sim else RemoteArm(settings)
-        self._dry_run = settings["dry_run"]
+        self._dry_run = settings.dry_run
         self._controller = controller = make_controller(settings, self._arm.info)
         self._frame = self._arm.info.base_frame
-        self._start_pose = self._sim.start_pose if self._sim else settings["start_pose"]
+        self._start_pose = self._sim.start_pose if self._sim else settings.start_pose
         self._end_s, self._clock_offset_s, self._detail = math.inf, _clock_offset_s(), ""
         self._reported: tuple[object, ...] = (controller.state,)
         self._unplayed: list[tuple[Header, float]] = []  # chunks since the last tick, and when each came
 
         self._policies: dict[str, float] = {}  # when each was last heard
         session = link.announce(self, partial(controller.stop, "second_graph"))
-        self._session = session if settings["role"] == "robot" else ""
-        self._topics = Telemetry(
-            self, self._arm.info, self._sim.open_rad if self._sim else settings["gripper_open_rad"]
-        )
+        self._session = session if settings.role == "robot" else ""
+        self._topics = Telemetry(self, self._arm.info, self._sim.open_rad if self._sim else settings.gripper_open_rad)
         self._status = self.create_publisher(DiagnosticArray, topics.STATUS, 10)
-        if settings["role"] != "teleop":  # where only a held control may move the arm
+        if settings.role != "teleop":  # where only a held control may move the arm
             self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
         self.create_subscription(Header, topics.HEARTBEAT, self._on_heartbeat, UNRELIABLE)
         self.create_subscription(Header, topics.HOLD, lambda _: controller.hold(time.time()), 4)
-        if settings["device"]:
+        if settings.device:
             self.create_subscription(MultiDOFJointTrajectory, topics.TELEOP, self._on_steering, 16)
         # Calls that wait together are served in this order, and only one start can wait, so a stop has the last word.
         offer(self, "start", partial(self._serve, self._start), depth=1)
@@ -71,11 +68,11 @@ class Driver(GraphNode):
         self.every(TICK_S, self._tick)
         self.every(STATUS_S, self._publish_status)
 
-        self.get_logger().info(f"{graph.CONNECTED} {self._arm.info.model}. {self._arm.info.needs}")
+        self.get_logger().info(f"{launching.CONNECTED} {self._arm.info.model}. {self._arm.info.needs}")
         self.get_logger().info(f"To stop it from another terminal: {self._stop_socket.address.command}")
         if advice := discovery.terminal_advice(settings):
             self.get_logger().info(advice)
-        if settings["role"] == "robot":
+        if settings.role == "robot":
             self.get_logger().info(f"Waiting for role:=policy in {self.get_namespace()}.")
         if self._sim and not self._dry_run:
             self._arm.engage()
@@ -101,7 +98,7 @@ class Driver(GraphNode):
         self._publish_status()
         self._arm.close()
         for publisher in (self._topics.twists, self._status):
-            publisher.wait_for_all_acked(messages.LAST_WORDS)
+            publisher.wait_for_all_acked(encode.LAST_WORDS)
 
     def _on_heartbeat(self, message: Header) -> None:
         node, _, detail = message.frame_id.partition("/")
@@ -147,7 +144,7 @@ class Driver(GraphNode):
         self._controller.home(time.time(), self._home_pose(), gripper_open)
 
     def _home_pose(self) -> Array:
-        if self.settings["device"] == "joystick":
+        if self.settings.device == "joystick":
             raise AdpError("With device:=joystick we only watch the arm. Use the joystick's own Home.")
         if self._start_pose is None:
             raise AdpError("No start_pose is set. Teach one with `adp bringup`.")
@@ -178,8 +175,8 @@ class Driver(GraphNode):
             controller.stop("requested")
             self._report_changes()
         self._check_clock()
-        if controller.watchdog.ready and self.settings["duration"]:
-            self._end_s = min(self._end_s, time.monotonic() + self.settings["duration"])
+        if controller.watchdog.ready and self.settings.duration:
+            self._end_s = min(self._end_s, time.monotonic() + self.settings.duration)
         self.done = time.monotonic() > self._end_s
         try:
             state = self._arm.read()

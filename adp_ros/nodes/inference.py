@@ -15,21 +15,20 @@ from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.control.assembly import check_space, make_gate, make_planner
+from adp_ros.assembly import check_space, keeps_in_use, make_gate, make_planner
 from adp_ros.control.history import History, Series
 from adp_ros.control.planner import Planner
 from adp_ros.control.stops import State
 from adp_ros.control.views import Matcher
-from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import messages, reports
-from adp_ros.nodes.base import LATCHED, GraphNode
-from adp_ros.nodes.images import JPEG_DEPTH
-from adp_ros.nodes.link import Link, Robot
+from adp_ros.instruction import check_instruction
 
 # Not on the worker thread: scipy looks into any torch that it finds, even one that is only half imported.
 from adp_ros.policy import Policy
-from adp_ros.settings import check_instruction
+from adp_ros.ros import decode, encode, reports, topics
+from adp_ros.ros.images import JPEG_DEPTH
+from adp_ros.ros.link import Link, Robot
+from adp_ros.ros.node import LATCHED, GraphNode
 
 
 class Inference(GraphNode):
@@ -38,7 +37,7 @@ class Inference(GraphNode):
         self._changed = threading.Condition()  # guards the next three
         self._newest: tuple[list[CompressedImage], float] | None = None  # the views of one moment, and when they came
         self._instruction = ""
-        self._link = Link(self, self._on_robot) if self.settings["role"] == "policy" else None
+        self._link = Link(self, self._on_robot) if self.settings.role == "policy" else None
         self._robot = None if self._link else Robot("", self.settings)  # the one to serve
         self._served: Robot | None = None  # the one that the planner is ready for
         self._views: tuple[str, ...] = ()
@@ -67,7 +66,7 @@ class Inference(GraphNode):
         """Silent if the link fails towards us, so that the arm stops then too."""
         served, link = self._served, self._link
         if link and served:
-            self._end_s = min(self._end_s, time.monotonic() + (self.settings["duration"] or math.inf))
+            self._end_s = min(self._end_s, time.monotonic() + (self.settings.duration or math.inf))
             self.done |= time.monotonic() > self._end_s
         return f"inference/{served.session}/{self._identity}" if served and not (link and link.silent) else None
 
@@ -103,7 +102,7 @@ class Inference(GraphNode):
         with self._changed:
             if instruction != self._instruction:
                 self._instruction, self._newest = instruction, None
-                self._holds.publish(messages.header(time.time()))
+                self._holds.publish(encode.header(time.time()))
 
     def _work(self) -> None:
         make_gate(self.settings)  # a bad one fails before the weights load
@@ -125,9 +124,11 @@ class Inference(GraphNode):
     def _serve(self, policy: Policy, robot: Robot) -> None:
         """Until another launch of the robot side takes its place."""
         space = check_space(robot.settings, policy.action_space, policy.own_action_space)
-        planner = make_planner(robot.settings, policy.predict, space, make_gate(robot.settings))
-        planner.history, instruction = self._history, robot.settings["instruction"] or space.instruction
-        planner.warm_up(instruction)
+        session = policy.session(robot.settings.pruning)
+        keeps = keeps_in_use(robot.settings, space)
+        planner = make_planner(robot.settings, session, space, make_gate(robot.settings))
+        planner.history, instruction = self._history, robot.settings.instruction or space.instruction
+        session.warm_up(instruction, keeps)
         if not self._views:
             self._watch(space.views)
         gc.freeze()
@@ -151,7 +152,7 @@ class Inference(GraphNode):
             if wanted != instruction:
                 instruction = wanted
                 planner.reset()
-                planner.warm_up(instruction)
+                session.warm_up(instruction, keeps)
                 self.get_logger().info(f"New instruction: {instruction}")
             elif newest:
                 self._infer(policy, planner, instruction, *newest)
@@ -166,14 +167,14 @@ class Inference(GraphNode):
         plan = planner.plan(decode.seconds(stamp.stamp), [bytes(image.data) for image in images], instruction)
         if plan is None:
             return
-        if self.settings["extra_latency_s"]:
-            time.sleep(self.settings["extra_latency_s"])
+        if self.settings.extra_latency_s:
+            time.sleep(self.settings.extra_latency_s)
         if instruction == self._instruction:
-            chunk, sent_s = messages.to_chunk(stamp, plan.chunk), time.time()
+            chunk, sent_s = encode.to_chunk(stamp, plan.chunk), time.time()
             self._chunks.publish(chunk)
             planner.sent(plan.chunk.stamp_s, sent_s - came_s)
             frames_s = [decode.seconds(image.header.stamp) for image in images]
             ahead_s = self._link.ahead_s if self._link else 0.0
             trace = reports.trace(policy, planner, plan, instruction, frames_s, came_s, sent_s, ahead_s)
-            self._traces.publish(messages.to_report(stamp, "inference", plan.reason, trace))
+            self._traces.publish(encode.to_report(stamp, "inference", plan.reason, trace))
             self._calls += 1

@@ -12,13 +12,12 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CompressedImage
 from std_msgs.msg import String
 
-from adp_ros.data import decode, topics
-from adp_ros.data.reader import Message
-from adp_ros.data.writer import BagWriter
+from adp_ros.bags.reader import Message
+from adp_ros.bags.writer import BagWriter
 from adp_ros.errors import AdpError, cure
 from adp_ros.files import user_path
-from adp_ros.nodes import messages
-from adp_ros.nodes.base import LATCHED, GraphNode
+from adp_ros.ros import decode, encode, topics
+from adp_ros.ros.node import LATCHED, GraphNode
 from adp_ros.settings import CAMERAS
 
 FLUSH_S, DRAIN_S = 0.5, 0.3
@@ -30,7 +29,7 @@ class Recorder(GraphNode):
     def __init__(self) -> None:
         super().__init__("recorder")
         os.nice(10)  # the loop comes first
-        self._folder, self._written = user_path(self.settings["record"]), 0
+        self._folder, self._written = user_path(str(self.settings.record)), 0
         with self._writing():
             self._bag = BagWriter(self._folder)
         self._frames: dict[str, deque[Message]] = {}
@@ -38,8 +37,8 @@ class Recorder(GraphNode):
         for topic, kind in topics.RECORDED.items():
             store = partial(self._store, self.resolve_topic_name(topic), kind)
             qos = LATCHED if topic == topics.RUN else QUEUED
-            self.create_subscription(messages.of_kind(kind), topic, store, qos, raw=True)
-        if self.settings["record_frames"]:
+            self.create_subscription(encode.of_kind(kind), topic, store, qos, raw=True)
+        if self.settings.record_frames:
             self._watch("scene")
         self.every(FLUSH_S, self._flush)
 

@@ -12,14 +12,13 @@ from sensor_msgs.msg import JointState, Joy
 from std_srvs.srv import Trigger
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.control import sticks
 from adp_ros.control.controller import STEER_LIFE_S
 from adp_ros.control.poses import Array
 from adp_ros.control.stamps import MessageAge
-from adp_ros.data import decode, topics
 from adp_ros.errors import AdpError
-from adp_ros.nodes import messages
-from adp_ros.nodes.base import UNRELIABLE, GraphNode
+from adp_ros.ros import decode, encode, topics
+from adp_ros.ros.node import UNRELIABLE, GraphNode
+from adp_ros.teleop import devices
 
 if TYPE_CHECKING:
     from adp_ros.sim.script import Script
@@ -32,9 +31,9 @@ SPEED_SHARE = 0.5  # of the limits, at a stick's end
 class Teleop(GraphNode):
     def __init__(self) -> None:
         super().__init__("teleop")
-        settings, self._device, self._heard_s = self.settings, self.settings["device"], -np.inf
-        speeds = SPEED_SHARE * settings["max_speed_m_s"], SPEED_SHARE * settings["max_turn_rad_s"]
-        self._hands: dict[str, sticks.Hand] = defaultdict(partial(sticks.Hand, *speeds, settings["operator_yaw_deg"]))
+        settings, self._device, self._heard_s = self.settings, str(self.settings.device), -np.inf
+        speeds = SPEED_SHARE * settings.max_speed_m_s, SPEED_SHARE * settings.max_turn_rad_s
+        self._hands: dict[str, devices.Hand] = defaultdict(partial(devices.Hand, *speeds, settings.operator_yaw_deg))
         self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
         self._steered_s = -np.inf
         self._seen: dict[str, str] = {}  # of the driver and the collector
@@ -42,12 +41,12 @@ class Teleop(GraphNode):
         self._callers = {name: self.create_client(Trigger, topics.episode(name)) for name in topics.EPISODE_ORDERS}
         for topic in (topics.STATUS, topics.COLLECTION):
             self.create_subscription(DiagnosticArray, topic, lambda m: self._seen.update(decode.report(m)), 4)
-        self._topic = settings["device_topic"] or DEVICE_TOPICS.get(self._device)
+        self._topic = settings.device_topic or DEVICE_TOPICS.get(self._device)
         if self._device == "script":
             from adp_ros.sim.script import Script  # an operator needs no MuJoCo
             from adp_ros.sim.task import performed_for
 
-            script = Script(task := performed_for(settings["instruction"]))
+            script = Script(task := performed_for(settings.instruction))
             self.get_logger().info(f"Whatever its wording, the script will {task.instruction}.")
             self.create_subscription(JointState, topics.SIM_STATE, partial(self._play, script), 1)
             return
@@ -69,7 +68,7 @@ class Teleop(GraphNode):
         hand, self._heard_s = self._hands[source], time.monotonic()
         was_held = hand.held
         try:
-            reading = sticks.read(source, message.axes, message.buttons)
+            reading = devices.read(source, message.axes, message.buttons)
         except AdpError as error:
             self.get_logger().error(str(error), throttle_duration_sec=5)
             return
@@ -91,7 +90,7 @@ class Teleop(GraphNode):
                 self._order(order)
 
     def _steer(self, action: Array | None) -> None:
-        self._commands.publish(messages.to_actions(messages.header(time.time()), [] if action is None else [action]))
+        self._commands.publish(encode.to_actions(encode.header(time.time()), [] if action is None else [action]))
 
     def _order(self, name: str) -> None:
         if self._callers[name].service_is_ready():

@@ -63,18 +63,18 @@ class Model(nn.Module):
         rest = torch.cat([text[:, 1:-1], placeholders, text[:, -1:]], dim=1)
         return Prompt(text[:, :1], rest, pruning.score_vector(first_layer, text))
 
-    def see(self, pixels: Tensor, together: Together = in_turn) -> Tensor:
+    def encode_images(self, pixels: Tensor, together: Together = in_turn) -> Tensor:
         """(batch, views, size, size, 3) uint8 to (batch, views * tokens, width)."""
         first, second = (partial(tower, pixels.flatten(0, 1)) for tower in self.towers)
         features = torch.cat(together(first, second), dim=-1)
         return self.projector(features).reshape(len(pixels), -1, self.shape.width)
 
-    def choose(self, visual: Tensor, prompt: Prompt, quotas: pruning.Quotas | None) -> Tensor | None:
+    def select_tokens(self, visual: Tensor, prompt: Prompt, quotas: pruning.Quotas | None) -> Tensor | None:
         if quotas is None:
             return None
         return pruning.select(pruning.scores(visual, prompt.score_vector, self.shape.norm_eps), quotas)
 
-    def think(self, visual: Tensor, kept: Tensor | None, prompt: Prompt, proprio: Tensor | None) -> Tensor:
+    def run_llm(self, visual: Tensor, kept: Tensor | None, prompt: Prompt, proprio: Tensor | None) -> Tensor:
         """The 56 states that the head reads. Positions are counted after pruning."""
         return self.llama(self.sequence(visual, kept, prompt, proprio))
 
@@ -94,11 +94,11 @@ class Model(nn.Module):
         end_stage: Callable[[str], None] = lambda name: None,
         together: Together = in_turn,
     ) -> ModelOutputs:
-        visual = self.see(pixels, together)
+        visual = self.encode_images(pixels, together)
         end_stage("vision")
-        kept = self.choose(visual, prompt, quotas)
+        kept = self.select_tokens(visual, prompt, quotas)
         end_stage("scoring")
-        states = self.think(visual, kept, prompt, proprio)
+        states = self.run_llm(visual, kept, prompt, proprio)
         actions = self.head(states).float()
         end_stage("llm")
         return ModelOutputs(actions, kept, visual, states)

@@ -14,6 +14,7 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.instruction import check_instruction
 from adp_ros.jpeg import MAX_FRAME_SIDE
 from adp_ros.policy import memory, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
@@ -22,11 +23,12 @@ from adp_ros.policy.precision import choose_device, choose_precision
 from adp_ros.policy.preprocess import jpeg_step
 from adp_ros.policy.pruning import view_quotas
 from adp_ros.policy.runner import Job, Runner
+from adp_ros.policy.session import Session
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
 from adp_ros.policy.weights import load_model
-from adp_ros.settings import Settings, check_instruction
+from adp_ros.settings import Settings
 
 MAX_VIEWS = 2
 MAX_RUNNERS = 8  # on CUDA each holds a graph and its memory
@@ -93,20 +95,24 @@ class Policy:
     def from_settings(cls, settings: Settings, spare_cores: int = 0) -> "Policy":
         """Load what the settings name, and set the process's thread count."""
         free_cores = max(1, len(os.sched_getaffinity(0)) - spare_cores)
-        torch.set_num_threads(settings["threads"] or min(torch.get_num_threads(), free_cores))
+        torch.set_num_threads(settings.threads or min(torch.get_num_threads(), free_cores))
         return cls.load(
-            settings["checkpoint"] or BUNDLED_POLICY,
-            settings["compute"],
-            settings["dtype"],
-            stats_key=settings["stats_key"],
-            action_space=settings["action_space"],
-            compile=settings["compile"],
+            settings.checkpoint or BUNDLED_POLICY,
+            settings.compute,
+            settings.dtype,
+            stats_key=settings.stats_key,
+            action_space=settings.action_space,
+            compile=settings.compile,
         )
 
     @property
     def visual_tokens(self) -> int:
         """Before pruning, over the action space's views."""
         return self.shape.view_tokens * (len(self.action_space.views) if self.action_space else 1)
+
+    def session(self, pruning: str | None = None, seed: int = 0) -> Session:
+        """A new run of calls, with this policy's pruning method or the one that is named."""
+        return Session(self)
 
     @torch.inference_mode()
     def predict(

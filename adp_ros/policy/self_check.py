@@ -24,9 +24,9 @@ def find_disagreement(runner: Runner, inputs: Sequence[Array], precision: Precis
     assert fast is not None
     with torch.compiler.set_stance("force_eager"):
         pixels, proprio = runner.prepare(runner.to_device(inputs))
-        plain_visual = model.see(pixels)
-        plain_kept = model.choose(fast.visual, runner.prompt, runner.job.quotas)
-        plain_states = model.think(fast.visual, kept, runner.prompt, proprio)
+        plain_visual = model.encode_images(pixels)
+        plain_kept = model.select_tokens(fast.visual, runner.prompt, runner.job.quotas)
+        plain_states = model.run_llm(fast.visual, kept, runner.prompt, proprio)
         plain_actions = model.head(fast.states)
 
     errors = {

@@ -5,8 +5,8 @@ import logging
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from adp_ros.errors import AdpError
+from adp_ros.instruction import check_instruction
 from adp_ros.policy.checkpoint import Checkpoint
-from adp_ros.settings import check_instruction
 
 SPACE = "▁"  # Llama's lone space, id 29871, which closes every training prompt
 UNKNOWN = "<unk>"

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import mujoco
 
-from adp_ros import description
+from adp_ros.arms import description
 from adp_ros.files import URDF
 from adp_ros.sim import props
 

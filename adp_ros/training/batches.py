@@ -7,9 +7,9 @@ import numpy as np
 from adp_ros.control.poses import Array
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
+from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import Batch, Recipe
 from adp_ros.training.samples import PROPRIO_VALUES, Samples, Source, statistics
-from adp_ros.training.team import Team
 
 VALIDATION_SAMPLES = 256
 
@@ -17,7 +17,7 @@ VALIDATION_SAMPLES = 256
 class Batches:
     """Gives this process's part, at most `at_once` samples at a time."""
 
-    def __init__(self, samples: Samples, source: Source, recipe: Recipe, team: Team, at_once: int) -> None:
+    def __init__(self, samples: Samples, source: Source, recipe: Recipe, team: ProcessGroup, at_once: int) -> None:
         self._samples, self._team, self._at_once = samples, team, at_once
         labels = samples.labels
         self.stats = recipe.widen(statistics(labels, source.space, recipe.least_span))

@@ -17,13 +17,14 @@ from adp_ros.errors import AdpError, unknown
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.precision import Precision, choose_precision
 from adp_ros.policy.weights import load_model
-from adp_ros.training import inherit, instructed, lora, scratch
+from adp_ros.training import inherit, lora
 from adp_ros.training.folder import RunFolder
+from adp_ros.training.process_group import ProcessGroup, joined
 from adp_ros.training.recipe import Recipe
 from adp_ros.training.run import run
 from adp_ros.training.samples import Source
-from adp_ros.training.team import Team, joined
-from adp_ros.training.trainer import Plan
+from adp_ros.training.tiny import instructed, scratch
+from adp_ros.training.trainer import TrainingPlan
 
 TINY, PUBLIC_BASE = "tiny", "openvla/openvla-7b"
 TINY_STEPS, TINY_BATCH = 3000, 32
@@ -81,7 +82,7 @@ def train(job: Job) -> dict[str, Any] | None:
     return result if team.leads else None
 
 
-def _plan(job: Job, is_tiny: bool, team: Team) -> Plan:
+def _plan(job: Job, is_tiny: bool, team: ProcessGroup) -> TrainingPlan:
     steps, hours = job.steps, job.hours
     tiny_batch = EXPERT_GPU_BATCH if not job.dataset and team.device.type == "cuda" else TINY_BATCH
     batch = job.batch or (tiny_batch if is_tiny else LORA_BATCH_PER_PROCESS * team.size)
@@ -91,30 +92,30 @@ def _plan(job: Job, is_tiny: bool, team: Team) -> Plan:
     if batch < team.size:
         raise AdpError(f"A batch of {batch} leaves some of the {team.size} processes idle. Use a larger --batch.")
     snapshots = job.snapshots if job.snapshots is not None else 0 if is_tiny else LORA_SNAPSHOTS
-    return Plan(steps, hours, batch, job.seed, min(snapshots, steps - 1) if steps else snapshots)
+    return TrainingPlan(steps, hours, batch, job.seed, min(snapshots, steps - 1) if steps else snapshots)
 
 
-def _source(job: Job, plan: Plan) -> Source:
+def _source(job: Job, plan: TrainingPlan) -> Source:
     # Imported here: the expert needs MuJoCo, and recordings need the bag libraries.
     if job.dataset is None:
-        from adp_ros.training import demos
+        from adp_ros.training.tiny import expert_samples
 
         useful = max(plan.steps * plan.batch // 2, 16) if plan.steps else EXPERT_FRAMES
-        return demos.source(job.frames or min(useful, EXPERT_FRAMES), job.seed)
-    from adp_ros.data.steps import read_dataset
+        return expert_samples.source(job.frames or min(useful, EXPERT_FRAMES), job.seed)
+    from adp_ros.datasets.steps import read_dataset
     from adp_ros.training import recordings
 
     space = ActionSpace.find(job.action_space, job.dataset, "") if job.action_space else None
     return recordings.source(read_dataset(job.dataset, space))
 
 
-def _tiny(source: Source, job: Job, team: Team) -> tuple[str, Callable[[], Recipe]]:
+def _tiny(source: Source, job: Job, team: ProcessGroup) -> tuple[str, Callable[[], Recipe]]:
     kind = scratch.FewLayouts if job.dataset else instructed.Instructed
     return TINY, lambda: kind(source).to(team.device)
 
 
 def _lora(
-    source: Source, name: str, folder: RunFolder, team: Team, precision: Precision
+    source: Source, name: str, folder: RunFolder, team: ProcessGroup, precision: Precision
 ) -> tuple[str, Callable[[], Recipe]]:
     base = lora.open_base(name, source.space)
     identity = f"the checkpoint with hash {base.fingerprint()}"

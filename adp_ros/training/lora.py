@@ -72,7 +72,7 @@ class Lora(Recipe):
     def widen(self, stats: dict[str, Any]) -> dict[str, Any]:
         return self._ranges.widen(stats) if self._ranges else stats
 
-    def meet(self, labels: Array, stats: dict[str, Any]) -> None:
+    def fit_statistics(self, labels: Array, stats: dict[str, Any]) -> None:
         if self._ranges:
             self._ranges.fold(self.model, stats)
 

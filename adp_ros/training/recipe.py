@@ -62,7 +62,7 @@ class Recipe(nn.Module, ABC):
         """The statistics to train with, from those of the data."""
         return stats
 
-    def meet(self, labels: Array, stats: dict[str, Any]) -> None:
+    def fit_statistics(self, labels: Array, stats: dict[str, Any]) -> None:
         """Look at the whole data set, before the first step."""
 
     @abstractmethod

@@ -11,10 +11,10 @@ import torch
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
-from adp_ros.data.steps import Steps
+from adp_ros.datasets.steps import Steps
 from adp_ros.errors import AdpError
+from adp_ros.instruction import check_instruction
 from adp_ros.policy.preprocess import fitter, jpeg_step
-from adp_ros.settings import check_instruction
 from adp_ros.training.samples import LABEL, Source
 
 HELD_OUT_EVERY = 20  # episodes

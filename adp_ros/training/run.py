@@ -21,10 +21,10 @@ from adp_ros.policy.weights import load_model
 from adp_ros.training import plot
 from adp_ros.training.batches import Batches
 from adp_ros.training.folder import FORMAT, PLOT, REPORT, RunFolder, write_json
+from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import Recipe
 from adp_ros.training.samples import Samples, Source
-from adp_ros.training.team import Team
-from adp_ros.training.trainer import Plan, Trainer, validation_l1
+from adp_ros.training.trainer import Trainer, TrainingPlan, validation_l1
 
 REPORTS = 20  # in a run, each with a validation and a save
 MAX_UNSAVED_S = 600
@@ -37,8 +37,8 @@ def run(
     source: Source,
     base: str,
     make_recipe: Callable[[], Recipe],
-    plan: Plan,
-    team: Team,
+    plan: TrainingPlan,
+    team: ProcessGroup,
     precision: Precision,
     at_once: int,
 ) -> dict[str, Any]:
@@ -77,7 +77,13 @@ def run(
 
 
 def _prepare(
-    folder: RunFolder, source: Source, recipe: Recipe, plan: Plan, team: Team, precision: Precision, at_once: int
+    folder: RunFolder,
+    source: Source,
+    recipe: Recipe,
+    plan: TrainingPlan,
+    team: ProcessGroup,
+    precision: Precision,
+    at_once: int,
 ) -> Trainer:
     size = recipe.model.shape.image_size
     trained_bytes = sum(parameter.nbytes for parameter in recipe.trained().values())
@@ -99,14 +105,14 @@ def _prepare(
     team.total(0)
     samples = Samples(folder.work, source, size)
     batches = Batches(samples, source, recipe, team, at_once)
-    recipe.meet(samples.labels, batches.stats)
+    recipe.fit_statistics(samples.labels, batches.stats)
     trainer = Trainer(recipe, batches, plan, team, precision.dtype)
     if folder.state.is_file():
         trainer.restore(folder.state)
     return trainer
 
 
-def _train(trainer: Trainer, folder: RunFolder, write: Callable[[Path], None], team: Team) -> None:
+def _train(trainer: Trainer, folder: RunFolder, write: Callable[[Path], None], team: ProcessGroup) -> None:
     progress, parts = trainer.progress, trainer.plan.snapshots + 1
     console = Console(stderr=True, quiet=not team.leads, markup=False, highlight=False, soft_wrap=True)
     console.print(

@@ -12,12 +12,12 @@ from adp_ros.policy.model import Model
 from adp_ros.training import augment
 from adp_ros.training.batches import Batches
 from adp_ros.training.folder import publish
+from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import Recipe, l1, predict, tensor
-from adp_ros.training.team import Team
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """All that a resumed run must keep."""
 
     steps: int | None  # or else
@@ -35,7 +35,9 @@ class Progress:
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, batches: Batches, plan: Plan, team: Team, dtype: torch.dtype) -> None:
+    def __init__(
+        self, recipe: Recipe, batches: Batches, plan: TrainingPlan, team: ProcessGroup, dtype: torch.dtype
+    ) -> None:
         self.recipe, self.batches, self.plan, self.progress = recipe, batches, plan, Progress()
         self._team, self._dtype = team, dtype
         self._parameters, self._optimisers = recipe.trained(), recipe.optimisers()
@@ -109,7 +111,7 @@ class Trainer:
 
 
 @torch.no_grad()
-def validation_l1(model: Model, batches: Batches, team: Team, dtype: torch.dtype) -> float | None:
+def validation_l1(model: Model, batches: Batches, team: ProcessGroup, dtype: torch.dtype) -> float | None:
     """On held-out episodes as the policy would see them live, unpruned. None if there are none."""
     total = 0.0
     for batch in batches.validation():

@@ -1,1 +1,1 @@
-"""OFT's `/act` over HTTP, and the access rules that it shares with the console. Neither needs ROS."""
+"""Our two HTTP servers, and the access rules that they share."""

@@ -1,0 +1,1 @@
+"""Read, write, profile and replay rosbag2 bags. Needs no ROS."""

@@ -1,0 +1,1 @@
+"""Time our forward pass beside stock OFT, and count its arithmetic."""

@@ -1,0 +1,89 @@
+"""Fresh frames from a device, a video file or a stream, through OpenCV."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterator
+
+import cv2
+
+from adp_ros.control.poses import Array
+from adp_ros.errors import AdpError
+from adp_ros.files import user_path
+from adp_ros.jpeg import FRAME_SIZE
+from adp_ros.ros.roles import NOT_LIVE
+from adp_ros.settings.schema import without_password
+
+# One decoding thread, since each further one holds back a frame.
+STREAM = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 5000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2000, cv2.CAP_PROP_N_THREADS, 1]
+MIN_WAIT_S, MIN_WAIT_SHARE = 0.0015, 0.2  # of the frame period
+MAX_WAIT_S = 0.25
+
+
+def is_device(source: str) -> bool:
+    return source.isdecimal() or source.startswith("/dev/")
+
+
+def advice(source: str) -> str:
+    """For a source that gives no frame at all."""
+    if is_device(source):
+        return (
+            "Check the name, the cable and its permissions. If it works alone but not beside another camera, their "
+            "USB bus lacks the bandwidth: plug it into a port on another bus, which `lsusb -t` shows."
+        )
+    return "Check the name, and that FFmpeg can play it."
+
+
+def frames(source: str, live_only: bool = False) -> Iterator[Array]:
+    """RGB, each as soon as it exists. Ends when the source can no longer be read."""
+    if os.path.isfile(user_path(source)):
+        if live_only:
+            raise AdpError(f"{source} is a file. {NOT_LIVE}")
+        yield from _loop(str(user_path(source)))
+        return
+    capture = _open_device(source) if is_device(source) else cv2.VideoCapture(source, cv2.CAP_FFMPEG, STREAM)
+    try:
+        if live_only and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
+            raise AdpError(f"{without_password(source)} has an end, so it is not live. {NOT_LIVE}")
+        yield from _live(capture)
+    finally:
+        capture.release()
+
+
+def _open_device(source: str) -> cv2.VideoCapture:
+    capture = cv2.VideoCapture(int(source) if source.isdecimal() else os.path.realpath(source), cv2.CAP_V4L2)
+    # OpenCV would choose YUYV, and two such streams fill a USB 2 bus. A camera without MJPEG keeps its format.
+    capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
+    capture.set(cv2.CAP_PROP_FRAME_WIDTH, FRAME_SIZE[0])
+    capture.set(cv2.CAP_PROP_FRAME_HEIGHT, FRAME_SIZE[1])
+    return capture
+
+
+def _live(capture: cv2.VideoCapture) -> Iterator[Array]:
+    """A frame that we did not have to wait for lay in a buffer, and so may one that we slept through. Skip both."""
+    began_s = time.monotonic()
+    for grabs in itertools.count(1):
+        asked_s, worked_s = time.monotonic(), time.thread_time()
+        if not capture.grab():
+            return
+        now_s = time.monotonic()
+        waited_s = now_s - asked_s - (time.thread_time() - worked_s)  # decoding is not waiting
+        period_s = min((now_s - began_s) / grabs, 0.04)
+        if max(MIN_WAIT_S, MIN_WAIT_SHARE * period_s) < waited_s < MAX_WAIT_S:
+            ok, frame = capture.retrieve()
+            if ok:
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+
+def _loop(path: str) -> Iterator[Array]:
+    """A file plays at its own rate, again and again."""
+    capture, next_s = cv2.VideoCapture(path), time.monotonic()
+    while True:
+        ok, frame = capture.read()
+        if not ok and capture.open(path):
+            ok, frame = capture.read()
+        if not ok:
+            return
+        yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        next_s = max(next_s + 1 / max(capture.get(cv2.CAP_PROP_FPS), 10), time.monotonic())
+        time.sleep(max(next_s - time.monotonic(), 0))

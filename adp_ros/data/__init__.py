@@ -1,1 +1,0 @@
-"""Bags, and what our messages mean. Needs no ROS."""

@@ -1,0 +1,1 @@
+"""Recorded episodes, their conversion to training steps, and their review."""

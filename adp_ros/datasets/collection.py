@@ -1,0 +1,95 @@
+"""Collecting demonstrations: which episode is open, and what the operator's buttons do to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from adp_ros.datasets import episodes
+from adp_ros.errors import AdpError, cure
+from adp_ros.ros import topics
+
+MAX_EPISODE_S = 600.0  # a recording that was forgotten must not fill the disk
+OTHER_CONTENT = ("meta/info.json", "config.json", "metadata.yaml")
+
+
+class DiskError(AdpError):
+    """Unlike a refusal, this ends the run."""
+
+
+class Collection:
+    """`idle`, then `armed` until a control is held, `recording` while the operator has the arm, and then `ended`."""
+
+    def __init__(self, dataset: Path, namespace: str) -> None:
+        self._dataset, self._namespace = dataset, namespace
+        self.phase, self.length_s = "idle", 0.0
+        self.saved: list[Path] = []  # in this run
+        self._writer: episodes.EpisodeWriter | None = None
+        self._began_s, self._frames = 0.0, 0
+        if dataset.is_file() or any((dataset / name).exists() for name in OTHER_CONTENT):
+            raise AdpError(f"{dataset} is a file, a bag, a checkpoint or a LeRobot data set. Choose another dataset:=.")
+        with self._writing():  # a folder that cannot be written fails now, and not after a demonstration
+            episodes.EpisodeWriter(dataset, namespace).discard()
+        self.earlier = len(episodes.saved(dataset))
+
+    def record(self) -> str:
+        if self._writer:
+            raise AdpError("An episode is open. Save or discard it first.")
+        self.phase, self.length_s = "armed", 0.0
+        return "Recording begins when you move the arm."
+
+    def follow(self, operated: bool, held: bool, now_s: float) -> None:
+        """Motion that is not the operator's, such as the way home, must not become a label."""
+        if self.phase == "armed" and operated and held:
+            with self._writing():
+                self._writer = episodes.EpisodeWriter(self._dataset, self._namespace)
+            self.phase, self._began_s, self._frames = "recording", now_s, 0
+        elif self.phase == "recording":
+            self.length_s = now_s - self._began_s
+            self.phase = "recording" if operated and self.length_s < MAX_EPISODE_S else "ended"
+
+    def store(self, topic: str, kind: str, time_ns: int, cdr: bytes) -> None:
+        if self._writer and self.phase == "recording":
+            self._frames += kind == topics.JPEG_KIND
+            with self._writing():
+                self._writer.write(topic, kind, time_ns, cdr)
+
+    def save(self, about: dict[str, Any]) -> str:
+        if not (self._writer and self._frames):
+            raise AdpError("Nothing has been recorded. Press record, then move the arm.")
+        with self._writing():
+            self.saved.append(self._writer.save(about))
+        self.close()
+        return f"Saved {self.saved[-1].name} as a {about['outcome']}."
+
+    def discard(self) -> str:
+        if self.phase == "idle":
+            raise AdpError("No episode is open. Redo takes back the last saved one.")
+        self.close()
+        return "Discarded."
+
+    def redo(self) -> str:
+        if self._writer or self.phase == "armed":  # so that pressing it twice takes back no more
+            done = self.discard()
+        elif self.saved:
+            with self._writing():
+                done = f"Moved {self.saved[-1].name} to {episodes.withdraw(self.saved.pop()).parent}."
+        else:
+            raise AdpError("This run has no episode to redo.")
+        return f"{done} {self.record()}"
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.discard()
+        self._writer, self.phase = None, "idle"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.close()
+            raise DiskError(
+                f"Cannot write to {self._dataset} ({error.strerror}). Its saved episodes are whole. "
+                f"{cure(error)} or choose another dataset:=, and run the same command again."
+            ) from error

@@ -1,0 +1,114 @@
+"""A data set on disk: one bag per saved episode. An episode is either there whole, or not there."""
+
+import fcntl
+import json
+import re
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from mcap.reader import SeekingReader
+
+from adp_ros.bags.reader import CUT_OFF, Message, types
+from adp_ros.bags.writer import BagWriter
+from adp_ros.errors import AdpError
+from adp_ros.files import sync
+from adp_ros.ros import topics
+
+FORMAT = 1
+NAME = re.compile(r"episode_(\d+)")
+OPEN, WITHDRAWN = ".open", "withdrawn"  # folders in a data set
+ABOUT_KIND = "std_msgs/msg/String"
+
+
+class Misread(AdpError):
+    """The data is sound, but we would misread it. Unlike damage, that is no reason to go on without an episode."""
+
+
+class EpisodeWriter:
+    def __init__(self, dataset: Path, namespace: str) -> None:
+        self._dataset, self._prefix = dataset, f"/{namespace.strip('/')}".rstrip("/")
+        self._last_ns = 0
+        (dataset / OPEN).mkdir(parents=True, exist_ok=True)
+        with _locked(dataset / OPEN):  # or another writer could take our folder for a leftover before we hold it
+            for folder in filter(Path.is_dir, (dataset / OPEN).iterdir()):
+                with suppress(OSError), _locked(folder, wait=False):  # the kernel frees a dead writer's lock
+                    shutil.rmtree(folder)
+            self._folder = Path(tempfile.mkdtemp(dir=dataset / OPEN))
+            self._lock = _locked(self._folder)
+        self._bag = BagWriter(self._folder / "episode")
+
+    def write(self, topic: str, kind: str, time_ns: int, cdr: bytes) -> None:
+        """`topic` is relative to the namespace."""
+        self._bag.write(f"{self._prefix}/{topic}", kind, time_ns, cdr)
+        self._last_ns = max(self._last_ns, time_ns)
+
+    def flush(self) -> None:
+        self._bag.flush()
+
+    def save(self, about: dict[str, Any]) -> Path:
+        """After an OSError nothing is saved, and `discard` frees the space."""
+        text = types().types[ABOUT_KIND](json.dumps({**about, "adp_episode": FORMAT}))
+        self.flush()  # so that `about` finds the message in a chunk without frames
+        self.write(topics.EPISODE, ABOUT_KIND, self._last_ns, bytes(types().serialize_cdr(text, ABOUT_KIND)))
+        self._bag.close()
+        bag = self._folder / "episode"
+        sync(*bag.iterdir(), bag)
+        with _locked(self._dataset / OPEN):
+            taken = [int(match[1]) for path in self._dataset.iterdir() if (match := NAME.fullmatch(path.name))]
+            episode = bag.rename(self._dataset / f"episode_{max(taken, default=-1) + 1:06d}")
+        sync(self._dataset)
+        self.discard()
+        return episode
+
+    def discard(self) -> None:
+        """Works on a full disk, and does nothing after `save`."""
+        self._bag.abandon()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._lock.close()
+
+
+def saved(dataset: Path) -> list[Path]:
+    found = [path for path in dataset.glob("episode_*") if NAME.fullmatch(path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: int(path.name.partition("_")[2]))
+
+
+def about(episode: Path) -> dict[str, Any]:
+    """What the `episode` topic says. The bag's index leads to it, so no frame is read."""
+    try:
+        with max(episode.glob("*.mcap")).open("rb") as stream:
+            reader = SeekingReader(stream, validate_crcs=True)
+            summary = reader.get_summary()
+            names = [c.topic for c in summary.channels.values()] if summary else []
+            wanted = [name for name in names if name.endswith(f"/{topics.EPISODE}")]
+            stored = [message.data for _, _, message in reader.iter_messages(wanted)] if wanted else []
+    except (*CUT_OFF, OSError, ValueError, OverflowError, MemoryError) as error:  # a cut file's index is any bytes
+        raise AdpError(f"The bag in {episode} is missing, cut off or damaged. Copy it again, or remove it.") from error
+    try:
+        found = json.loads(Message(topics.EPISODE, ABOUT_KIND, 0, stored[-1]).decode().data)
+        version = found["adp_episode"]
+    except (IndexError, ValueError, TypeError, KeyError):
+        raise AdpError(f"{episode} has no `episode` topic of ours. Record episodes with `adp teleop`.") from None
+    if version != FORMAT:
+        raise Misread(f"{episode} has format {version}, and this release reads {FORMAT}. Update adp_ros.")
+    return dict(found)
+
+
+def withdraw(episode: Path) -> Path:
+    """Move an episode out of its data set. Its number may be used again, so the new name also has the time."""
+    (episode.parent / WITHDRAWN).mkdir(exist_ok=True)
+    return episode.rename(episode.parent / WITHDRAWN / f"{episode.name}_{time.time_ns()}")
+
+
+def _locked(folder: Path, wait: bool = True) -> IO[bytes]:
+    """A file that holds the folder's lock until it is closed."""
+    file = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
+        file.close()
+        raise
+    return file

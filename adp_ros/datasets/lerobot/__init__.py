@@ -1,0 +1,1 @@
+"""The LeRobot v3 format, without the lerobot package."""

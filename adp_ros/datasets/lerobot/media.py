@@ -1,0 +1,81 @@
+"""A LeRobot data set's pictures: in videos, or in its Parquet files."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from adp_ros.control.poses import Array
+from adp_ros.datasets.recording import Images
+from adp_ros.errors import AdpError
+
+Camera = Callable[[Array], Iterator[Array]]  # from rising step numbers to RGB frames
+
+CODEC, PIXELS = "h264", "yuv420p"
+ENCODER = {"preset": "veryfast", "crf": "18", "g": "2"}  # LeRobot reads single frames, so key frames are close
+IMAGES_AT_ONCE = 16
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except AdpError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, av.FFmpegError, pa.ArrowException) as error:
+        raise AdpError(f"{path} is missing or damaged ({error!r}). Copy or download the data set again.") from error
+
+
+def side_by_side(cameras: Sequence[Camera], steps: Array) -> Iterator[Images]:
+    return map(list, zip(*(camera(steps) for camera in cameras), strict=True))
+
+
+def video_frames(path: Path, times_s: Array, step_s: float, steps: Array) -> Iterator[Array]:
+    """`times_s` says where in the video each step of the episode is."""
+    with reading(path), av.open(str(path.absolute())) as video:  # absolute, so that no name is taken for a protocol
+        video.seek(int(times_s[steps[0]] * av.time_base))  # to the key frame before
+        frames = video.decode(video=0)
+        for time_s in times_s[steps]:
+            frame = next((frame for frame in frames if frame.time > time_s - step_s / 2), None)
+            if frame is None or frame.time > time_s + step_s / 2:
+                raise AdpError(f"{path} has no frame at {time_s:.2f} s. Copy or download the data set again.")
+            yield frame.to_ndarray(format="rgb24")
+
+
+def video_bytes(path: Path, frames: int) -> float:
+    """The share of a video that so many frames take."""
+    with reading(path), av.open(str(path.absolute())) as video:
+        return path.stat().st_size * frames / max(video.streams.video[0].frames, frames)
+
+
+def stored_images(path: Path, key: str, rows: Array, steps: Array) -> Iterator[Array]:
+    """`rows` says where in the file each step of the episode is."""
+    with reading(path), pq.ParquetFile(path) as file:
+        starts = np.cumsum([0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))])
+        first, last = np.searchsorted(starts, rows[steps[[0, -1]]], side="right") - 1
+        batches = file.iter_batches(IMAGES_AT_ONCE, range(first, last + 1), [key])
+        wanted = set(rows[steps].tolist())
+        for row, cell in enumerate((cell for batch in batches for cell in batch[key]), starts[first]):
+            if row in wanted:
+                yield np.array(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
+
+
+class VideoWriter:
+    def __init__(self, path: Path, fps: int, height: int, width: int) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._video = av.open(str(path.absolute()), "w")
+        self._stream = self._video.add_stream("libx264", fps, ENCODER)
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, PIXELS
+
+    def add(self, frame: Array) -> None:
+        self._video.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+
+    def close(self) -> None:
+        with self._video:
+            self._video.mux(self._stream.encode())

@@ -1,0 +1,53 @@
+"""What a folder holds: our episodes, a LeRobot data set, or neither."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+from adp_ros.control.action_space import ActionSpace
+from adp_ros.datasets import episodes
+from adp_ros.datasets.demo import Loaders, read_demo
+from adp_ros.errors import AdpError
+
+Item = TypeVar("Item")
+
+SHEET = "contact_sheet.jpg"
+MAX_NAMED = 5
+
+
+def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:
+    """A reader for each episode, and notes. `space` explains a LeRobot data set that has none of its own."""
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+    except OSError as error:
+        raise AdpError(f"Cannot read the folder '{folder}' ({error.strerror}). Give a data set's folder.") from error
+    found = {path.name: path for path in episodes.saved(folder)}
+    if "meta" in names and not found:
+        need_lerobot_extra()
+        from adp_ros.datasets.lerobot.reader import LeRobot
+
+        return LeRobot(folder, space).loaders(), []
+    if not found and any(name == "metadata.yaml" or name.endswith(".mcap") for name in names):
+        raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on.")
+    strays = [name for name in names if name not in (*found, episodes.WITHDRAWN, SHEET) and not name.startswith(".")]
+    listed = ", ".join(strays[:MAX_NAMED]) + f" and {len(strays) - MAX_NAMED} more" * (len(strays) > MAX_NAMED)
+    if strays and not found and episodes.OPEN not in names:
+        raise AdpError(f"'{folder}' holds no episode, only {listed}. Give the folder that `adp teleop` recorded in.")
+    notes = [f"Ignored, since an episode is a folder named like episode_000000: {listed}."] if strays else []
+    return {name: partial(read_demo, path) for name, path in found.items()}, notes
+
+
+def need_lerobot_extra() -> None:
+    if missing := [name for name in ("av", "pyarrow") if find_spec(name) is None]:
+        raise AdpError(
+            f"The LeRobot format needs {' and '.join(missing)}. In the checkout, run: pip install -e '.[lerobot]'"
+        )
+
+
+def progress(items: Sequence[Item], label: str) -> Iterable[Item]:
+    return track(items, label, console=Console(stderr=True))

@@ -1,0 +1,102 @@
+"""A data set as training reads it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.poses import Array
+from adp_ros.datasets.demo import Demo, contradiction, disagreement
+from adp_ros.datasets.episodes import Misread
+from adp_ros.datasets.recording import Images
+from adp_ros.datasets.sources import MAX_NAMED, open_dataset, progress
+from adp_ros.errors import AdpError
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One episode on the action space's exact grid, without its idle steps. Any 8 in a row make a chunk.
+
+    An episode in which a gap hides some motion comes as several, named `episode_000003#1`, `#2` and so on.
+    """
+
+    name: str
+    instruction: str
+    space: ActionSpace
+    proprio: Array  # (N, 8), as the planner gives it to the policy
+    actions: Array  # (N, 7), in the space's units
+    frames: Callable[[], Iterator[Images]]  # N items, streamed from disk
+    times_s: Array | None = None  # of the frames, since the recording's first
+
+
+def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
+    """Our episodes or a LeRobot v3 data set. What is left out, such as a failed episode, is said on stderr.
+
+    `space` explains a data set that has no action space of its own, and must agree with one that has.
+    """
+    found, notes = read_with_notes(folder, space)
+    for note in notes:
+        print(note, file=sys.stderr)
+    return found
+
+
+def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps], list[str]]:
+    loaders, notes = open_dataset(folder, space)
+    found: list[Steps] = []
+    for name in progress(list(loaders), "Reading"):
+        try:
+            demo = loaders[name]()
+        except Misread:
+            raise
+        except AdpError as error:
+            notes.append(f"Left out {name}. {error}")
+            continue
+        if demo.outcome != "success":
+            notes.append(f"Left out {name}, whose outcome is {demo.outcome}.")
+            continue
+        pieces = _steps(demo, _common_space(demo, space, found))
+        if not pieces:
+            notes.append(f"Left out {name}, which is all idle or all gaps.")
+        elif lost := int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces):
+            notes.append(f"Gaps cost {name} {lost} of its steps, and no chunk spans them.")
+        found += pieces
+    if not found:
+        why = " ".join(notes[:MAX_NAMED]) or "Record some with `adp teleop`."
+        raise AdpError(f"'{folder}' holds no episode to learn from. {why}")
+    return found, notes
+
+
+def _common_space(demo: Demo, given: ActionSpace | None, earlier: list[Steps]) -> ActionSpace:
+    if demo.space is None:
+        raise AdpError(
+            "This LeRobot data set does not say what its numbers mean. Give --action-space a YAML file that states "
+            "its units and frames (see docs/checkpoints.md), or its arm, `jaco2` or `kortex`, if it is in our "
+            "convention."
+        )
+    if given and (how := contradiction(given, demo.space)):
+        raise AdpError(f"The action space that you gave is not that of {demo.name}: {how}. Leave it out.")
+    space = given.with_arm(demo.space.arm) if given else demo.space
+    if earlier and (how := disagreement(earlier[0].space, space)):
+        raise AdpError(
+            f"{earlier[0].name} and {demo.name} have different action spaces: {how}. "
+            "Give each kind its own folder; `adp dataset info` names the odd ones."
+        )
+    return earlier[0].space if earlier else space
+
+
+def _steps(demo: Demo, space: ActionSpace) -> list[Steps]:
+    pieces, grid, found = demo.pieces(), demo.grid, []
+    for number, kept in enumerate(pieces, 1):
+        name = f"{demo.name}#{number}" if len(pieces) > 1 else demo.name
+        # Rounded as LeRobot stores them, so that a data set and its export give the same numbers.
+        proprio, actions, times_s = (
+            x[kept].astype(np.float32).astype(float) for x in (grid.proprio, grid.actions, grid.times_s)
+        )
+        found.append(
+            Steps(name, demo.instruction, space, proprio, actions, partial(demo.read, demo.places[kept]), times_s)
+        )
+    return found

@@ -1,0 +1,1 @@
+"""What several commands show: tables, logs, and frames with their dropped tokens."""

@@ -1,0 +1,177 @@
+"""What `adp doctor` checks. Each returns what it found, or raises an AdpError with the cure. None moves the arm."""
+
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from adp_ros.arms import jaco2_sdk
+from adp_ros.control.stops import STOPS
+from adp_ros.errors import AdpError
+from adp_ros.ros import decode, supervisor, topics
+from adp_ros.ros.client import connected
+from adp_ros.settings import Settings
+
+UDEV_FOLDERS = [Path("/etc/udev/rules.d"), Path("/usr/lib/udev/rules.d"), Path("/lib/udev/rules.d")]
+UDEV_RULE = 'SUBSYSTEM=="usb", ATTR{idVendor}=="22cd", MODE:="666"'
+WATCH_S, CAMERA_START_S = 2.0, 20.0
+MIN_CAMERA_HZ, MAX_MODEL_S = 9.5, 0.35
+
+
+def for_settings(settings: Settings) -> dict[str, Callable[[Settings], str]]:
+    jaco2 = {"SDK": sdk, "udev rule": udev_rule, "semaphore": semaphore} if settings.arm == "jaco2" else {}
+    at_arm = jaco2 | {"arm": arm, "DDS": dds, "camera": camera} if settings.role != "policy" else {}
+    return at_arm | ({"GPU": gpu, "checkpoint": checkpoint} if settings.has_model else {})
+
+
+def sdk(settings: Settings) -> str:
+    return str(jaco2_sdk.find(settings.sdk))
+
+
+def udev_rule(_: Settings) -> str:
+    for path in (path for folder in UDEV_FOLDERS for path in folder.glob("*.rules")):
+        if os.access(path, os.R_OK) and re.search(rb"(?im)^[^#\n]*idVendor\}==\"22cd\"", path.read_bytes()):
+            return str(path)
+    raise AdpError(
+        f"Without one, only root can open the arm. Run: echo '{UDEV_RULE}' | sudo tee "
+        f"{UDEV_FOLDERS[0]}/10-kinova-arm.rules && sudo udevadm control --reload; then replug the arm."
+    )
+
+
+def semaphore(_: Settings) -> str:
+    jaco2_sdk.check_semaphore()
+    return "usable"
+
+
+def arm(settings: Settings) -> str:
+    if settings.is_simulated:
+        return "simulated; give arm:=jaco2 or arm:=kortex to check a real one"
+    from adp_ros.arms.remote import RemoteArm
+
+    with closing(RemoteArm(settings)) as connected_arm:
+        info, (x, y, z) = connected_arm.info, connected_arm.read().pose[:3]
+    if info.needs:
+        raise AdpError(f"Found a {info.model}. {info.needs}")
+    speed_m_s, turn_rad_s = info.top_speeds
+    return (
+        f"a {info.model} at x {x:.3f}, y {y:.3f}, z {z:.3f} m, good for {speed_m_s:.2f} m/s and {turn_rad_s:.2f} rad/s"
+    )
+
+
+def dds(settings: Settings) -> str:
+    no_cameras = replace(settings, camera=None, camera_topic=None, wrist_camera=None, wrist_camera_topic=None)
+    rate_hz = _frame_rates_hz(replace(no_cameras, arm="sim"), ["driver", "camera"], ["scene"])["scene"]
+    if rate_hz < MIN_CAMERA_HZ:
+        raise AdpError(
+            f"Only {rate_hz:.0f} of 30 frames a second crossed between two nodes. Check that loopback is up and open."
+        )
+    return f"{rate_hz:.0f} of 30 simulated frames a second crossed between processes"
+
+
+def camera(settings: Settings) -> str:
+    views = settings.camera_views
+    if not views and settings.is_simulated:
+        return "simulated"
+    if not views:
+        raise AdpError("None is set. Give camera:=/dev/video0, or camera_topic:=.")
+    rates_hz = _frame_rates_hz(settings, ["camera"], views)
+    found = ", ".join(f"{view} at {rate_hz:.0f} Hz" for view, rate_hz in rates_hz.items())
+    if min(rates_hz.values()) < MIN_CAMERA_HZ:
+        raise AdpError(f"{found}, and 10 are needed. Add light, lower the resolution, or use another USB port.")
+    return found
+
+
+def gpu(settings: Settings) -> str:
+    import torch
+
+    from adp_ros.policy.memory import free_bytes
+    from adp_ros.policy.precision import choose_device
+
+    device = choose_device(settings.compute)
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, with {free_bytes(device) / 1e9:.1f} GB free"
+    if settings.compute == "auto" and shutil.which("nvidia-smi"):
+        raise AdpError(
+            f"An NVIDIA driver is installed, but torch {torch.__version__} sees no GPU. "
+            "Update the driver, or install torch's build for the CUDA version that nvidia-smi shows."
+        )
+    return "none in use, which is enough for the bundled policy but not for a 7B one"
+
+
+def checkpoint(settings: Settings) -> str:
+    from adp_ros.assembly import check_space, keeps_in_use, make_gate
+    from adp_ros.control.chunks import CHUNK_STEPS
+    from adp_ros.policy import Policy
+
+    policy = Policy.from_settings(settings, spare_cores=2)
+    space = check_space(settings, policy.action_space, policy.own_action_space)
+    make_gate(settings)
+    session = policy.session()
+    instruction = settings.instruction or space.instruction
+    session.warm_up(instruction, keeps_in_use(settings, space))  # the first call compiles
+    model_s = session.warm_up(instruction, keeps_in_use(settings, space))
+    if model_s > MAX_MODEL_S and settings.replan_steps != CHUNK_STEPS:
+        raise AdpError(f"A call takes {model_s:.2f} s, too long for chunks to overlap. Use a GPU, or replan_steps:=8.")
+    views = " and ".join(space.views)
+    return f"made for {space.made_for}, {space.rate_hz:g} Hz, {views} view; a call takes {model_s * 1e3:.0f} ms"
+
+
+def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> dict[str, float]:
+    """Run the real nodes, in a namespace of their own, and count what arrives."""
+    home = settings.namespace.rstrip("/")
+    settings = replace(
+        settings,
+        camera_topic=settings.camera_topic and posixpath.join(settings.namespace, settings.camera_topic),
+        wrist_camera_topic=settings.wrist_camera_topic
+        and posixpath.join(settings.namespace, settings.wrist_camera_topic),
+        namespace=f"{home}/doctor_{os.getpid()}",
+        role="all",
+        peer=None,
+        device=None,
+        dataset=None,
+        episodes=None,
+    )
+    arrivals_s: dict[str, list[float]] = {view: [] for view in views}
+    ages_s: dict[str, float] = {}
+
+    def note_arrival(view: str, frame: Any) -> None:
+        arrivals_s[view].append(time.monotonic())
+        age_s = time.time() - decode.seconds(frame.header.stamp)
+        ages_s[view] = min(age_s, ages_s.get(view, age_s))
+
+    with connected(settings), tempfile.TemporaryFile("w+", errors="replace") as log:
+        import rclpy
+        from rclpy.executors import SingleThreadedExecutor
+        from sensor_msgs.msg import CompressedImage
+
+        node, executor = rclpy.create_node("doctor", namespace=settings.namespace), SingleThreadedExecutor()
+        executor.add_node(node)
+        for view in views:
+            node.create_subscription(CompressedImage, topics.jpeg(view), partial(note_arrival, view), 10)
+        processes: list[subprocess.Popen[bytes]] = [supervisor.start(name, settings, log.fileno()) for name in nodes]
+        try:
+            end_s = time.monotonic() + CAMERA_START_S
+            while time.monotonic() < end_s:
+                if any(process.poll() is not None for process in processes):
+                    log.seek(0)
+                    raise AdpError(log.read().strip().rpartition("\n")[2] or "A node ended without a word.")
+                executor.spin_once(timeout_sec=0.05)
+                if all(arrivals_s.values()):
+                    end_s = min(end_s, time.monotonic() + WATCH_S)
+        finally:
+            supervisor.end(processes)
+            executor.shutdown()
+            node.destroy_node()
+    for view, age_s in ages_s.items():
+        if age_s > settings.max_frame_age_s:
+            raise AdpError(f"The {view} camera is {age_s:.2f} s late. {STOPS['camera_late']}")
+    return {view: sum(time_s > end_s - WATCH_S for time_s in times_s) / WATCH_S for view, times_s in arrivals_s.items()}

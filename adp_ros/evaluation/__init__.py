@@ -1,0 +1,1 @@
+"""Success in our simulator, on LIBERO and in trials on an arm."""

@@ -1,0 +1,1 @@
+"""The LIBERO benchmark, by OpenVLA-OFT's protocol."""

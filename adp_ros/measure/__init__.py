@@ -1,1 +1,0 @@
-"""Measure the policy and the loop."""

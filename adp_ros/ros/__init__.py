@@ -1,0 +1,1 @@
+"""Our topics and messages, discovery, and launching. `topics` and `decode` need no ROS."""

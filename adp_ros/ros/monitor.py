@@ -1,0 +1,119 @@
+"""Watch a running graph for `adp run`: a status line, the figures at the end, and the video."""
+
+import statistics
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from sensor_msgs.msg import CompressedImage
+
+from adp_ros import jpeg
+from adp_ros.display.token_overlay import TokenOverlay
+from adp_ros.display.video import Video
+from adp_ros.ros import decode, topics
+
+TIMED_CALLS = 36_000  # the medians cover the last hour at most, which bounds the memory
+
+
+class Monitor(Node):
+    def __init__(self, namespace: str, arm: str, video: Video | None) -> None:
+        super().__init__("monitor", namespace=namespace, start_parameter_services=False)
+        self._video, self._arm = video, "Simulator" if arm == "sim" else arm
+        self._sight = TokenOverlay()
+        self._status: dict[str, str] = {}
+        self._trace: dict[str, str] = {}
+        self._collection: dict[str, str] = {}
+        self._calls = self._task_calls = self._pruned_calls = self._switches = 0
+        self._first_s = self._last_s = 0.0
+        self._times_ms: dict[str, deque[float]] = {
+            name: deque(maxlen=TIMED_CALLS) for name in ("model_full", "model_pruned", "frame_to_chunk")
+        }
+        self._images: deque[CompressedImage] = deque(maxlen=60)  # two seconds, for a trace to catch up with its frame
+        self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
+        self.create_subscription(DiagnosticArray, topics.TRACE, self._on_trace, 20)
+        self.create_subscription(DiagnosticArray, topics.COLLECTION, self._on_collection, 10)
+        if video:
+            self.create_subscription(CompressedImage, topics.jpeg("scene"), lambda image: self._images.append(image), 4)
+
+    @contextmanager
+    def spinning(self) -> Iterator[Future[None]]:
+        """On a thread of its own, so that a slow disk under the video cannot keep the launcher from the nodes."""
+        executor = SingleThreadedExecutor()
+        executor.add_node(self)
+        ending = threading.Event()
+
+        def spin() -> None:
+            while not ending.is_set():
+                executor.spin_once(timeout_sec=0.02)
+            for _ in range(30):  # the driver's last status may still be queued
+                executor.spin_once(timeout_sec=0)
+
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                yield thread.submit(spin)
+            finally:
+                ending.set()
+
+    def line(self) -> str:
+        status, collection = self._status, self._collection
+        if not status:
+            return "starting"
+        parts = [f"{status['stop_reason'] or status['state']:<9}"]
+        if self._trace:
+            score = [f"{status['successes']}/{status['episodes']} done"] if "episodes" in status else []
+            parts = [f"{self._last_s - self._first_s:5.1f} s", *parts, *score, self._caption()]
+        if collection:
+            wanted = collection["wanted"] and f" of {collection['wanted']}"
+            parts += [collection["phase"], f"{collection['saved']}{wanted} saved, {collection['total']} in all"]
+        return " | ".join(parts)
+
+    def summary(self) -> dict[str, Any]:
+        successes = int(self._status.get("successes", 0))
+        return {
+            "episodes": int(self._status.get("episodes", 0)),
+            "successes": successes,
+            "task_time_s": float(self._status["success_time_s"]) / successes if successes else None,
+            "calls": self._calls,
+            "rate_hz": (self._calls - 1) / (self._last_s - self._first_s) if self._calls > 1 else None,
+            "pruned_share": self._pruned_calls / max(self._task_calls, 1),
+            "gate_switches": self._switches,
+            "saved": int(self._collection.get("saved", 0)),
+            "total": int(self._collection["total"]) if self._collection else None,
+            "median_ms": {name: statistics.median(times) for name, times in self._times_ms.items() if times},
+        }
+
+    def _caption(self) -> str:
+        trace = self._trace
+        mode = "pruned" if trace["pruned"] == "true" else "full"
+        return f"{mode} ({trace['reason']}), {trace['tokens']} tokens, {float(trace['model_ms']):.1f} ms"
+
+    def _on_status(self, message: DiagnosticArray) -> None:
+        self._status = decode.report(message)
+
+    def _on_collection(self, message: DiagnosticArray) -> None:
+        self._collection = decode.report(message)
+
+    def _on_trace(self, message: DiagnosticArray) -> None:
+        trace, stamp_s = decode.report(message), decode.seconds(message.header.stamp)
+        pruned = trace["pruned"] == "true"
+        self._switches += trace["pruned"] != self._trace.get("pruned", "false")
+        self._trace, self._first_s, self._last_s = trace, self._first_s or stamp_s, stamp_s
+        self._calls += 1
+        if self._status.get("state") in ("waiting", "running"):
+            self._task_calls += 1
+            self._pruned_calls += pruned
+        self._times_ms["model_pruned" if pruned else "model_full"].append(float(trace["model_ms"]))
+        self._times_ms["frame_to_chunk"].append(float(trace["sent_ms"]))
+
+        if self._video and self._images:
+            image = min(self._images, key=lambda image: abs(decode.seconds(image.header.stamp) - stamp_s))
+            self._sight.add_trace(stamp_s, trace)
+            self._video.add(
+                stamp_s, self._sight.dim(jpeg.decode(bytes(image.data))), f"{self._arm} | {self._caption()}"
+            )

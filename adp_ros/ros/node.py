@@ -1,0 +1,75 @@
+"""What the nodes share: settings, health reports, heartbeats and a way to end."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.timer import Timer
+from std_msgs.msg import Header
+
+from adp_ros.ros import decode, encode, topics
+from adp_ros.settings import SPECS, resolve
+
+HEARTBEAT_S = 0.04
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+UNRELIABLE = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)  # a lost one holds up none after it
+
+
+class GraphNode(Node):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.done = False
+        self.failure: Exception | None = None
+        self.settings = resolve({key: given.value for key, given in self._parameter_overrides.items() if key in SPECS})
+        for key, value in self.settings.values().items():
+            about = ParameterDescriptor(description=SPECS[key].description, read_only=True, dynamic_typing=True)
+            self.declare_parameter(key, "" if value is None else value, about)
+        self._diagnostics = self.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, 10)
+        self._timings = self.create_publisher(DiagnosticArray, topics.TIMING, 50)
+        self.every(1.0, self.publish_health)
+
+    def health(self) -> tuple[str, Mapping[str, object], bool]:
+        """A few words, named values, and whether all is well."""
+        raise NotImplementedError
+
+    def publish_health(self) -> None:
+        self._diagnostics.publish(self.health_report())
+
+    def health_report(self) -> DiagnosticArray:
+        return encode.to_report(encode.header(time.time()), self.get_fully_qualified_name(), *self.health())
+
+    def publish_timing(self, node: str, stamp: Header, **times_s: float) -> None:
+        """When a frame, or its chunk, passed through this node."""
+        if self._timings.get_subscription_count():
+            values = {key: encode.since_ms(decode.seconds(stamp.stamp), time_s) for key, time_s in times_s.items()}
+            self._timings.publish(encode.to_report(stamp, node, "", values))
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""
+        return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def beat(self, word: Callable[[], str | None]) -> None:
+        """`word` gives the node's name, perhaps with `/` and a fault, or None until the node is ready."""
+        publisher = self.create_publisher(Header, topics.HEARTBEAT, 4)
+        self.every(HEARTBEAT_S, lambda: publisher.publish(encode.header(time.time(), w)) if (w := word()) else None)
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """Run `work` on a thread whose failure ends the node, and with it the graph."""
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.failure = error
+            finally:
+                self.done = True
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def close(self) -> None:
+        """Called once, whatever ends the node."""

@@ -1,0 +1,1 @@
+"""An operator's devices, as twists and buttons. Needs no ROS."""

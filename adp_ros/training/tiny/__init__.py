@@ -1,0 +1,1 @@
+"""The small policy that trains from scratch on a CPU, and the recipe of the bundled one."""

@@ -1,0 +1,1 @@
+"""OFT's `/act` over HTTP. Needs no ROS."""

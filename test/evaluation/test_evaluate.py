@@ -1,0 +1,129 @@
+"""Intervals, resuming, the stresses and the ablations."""
+
+import csv
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from adp_ros.cli.main import main
+from adp_ros.control import Gate
+from adp_ros.control.action_space import FILE
+from adp_ros.evaluation import rollout
+from adp_ros.evaluation.outcomes import Outcome, summarise
+from adp_ros.evaluation.ranking import ranked
+from adp_ros.files import BUNDLED_POLICY
+from adp_ros.policy import Policy
+from adp_ros.sim.task import meant_by
+
+
+def outcomes(won, time_s=10.0):
+    return [
+        Outcome("", "cube", i, "success" if w else "timeout", time_s, 10, 5, 2.5, 1.0, 1, {}) for i, w in enumerate(won)
+    ]
+
+
+def test_the_intervals_cover_the_truth():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        luck = rng.random(100)
+        summary = summarise(outcomes(luck < 0.9, 11.0), outcomes(luck < 0.95))
+        (low, high), (least, most) = summary["success_interval"], summary["success_change_interval"]
+        covered.append([low <= 0.9 <= high, least <= -0.05 <= most])
+    assert (np.mean(covered, axis=0) > 0.92).all() and most - least < 0.2
+    assert (summary["time_change"], summary["dropped_token_share"]) == (pytest.approx(0.1), 0.25)
+    same = summarise(outcomes([True] * 400), outcomes([True] * 400))
+    assert same["success_change_interval"] == pytest.approx([-0.007, 0.007], abs=1e-3)
+
+
+def test_a_run_resumes_and_films_its_failures(adp, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(rollout, "TIME_LIMIT_S", 1.0)
+    arguments, ledger = ["eval", "--task", "pot", "--out", tmp_path / "é"], tmp_path / "é/episodes.jsonl"
+    adp(*arguments, "--episodes", 2)
+    first = ledger.read_text()
+    ledger.write_text(first + '{"format": 1, "sett')  # as a kill leaves it
+    result = adp(*arguments, "--episodes", 3, "--seed", 1)
+    assert ledger.read_text().startswith(first) and len(ledger.read_text().splitlines()) == 4
+    assert list(result["failures"]) == ["pot 1", "pot 2", "pot 3"]
+    assert [cv2.VideoCapture(str(p)).get(cv2.CAP_PROP_FRAME_COUNT) for p in tmp_path.glob("é/failures/*")] == [10] * 4
+    adp(*arguments, "--episodes", 1, "--keep", 0.9)
+    assert len({json.loads(line)["setting"] for line in ledger.read_text().splitlines()}) == 2
+    ledger.write_text("my notes\n")
+    assert main(list(map(str, arguments))) == 2 and "another --out" in capsys.readouterr().err
+    assert ledger.read_text() == "my notes\n"
+
+
+def test_another_wording_is_another_episode(adp, tmp_path, monkeypatch):
+    monkeypatch.setattr(rollout, "TIME_LIMIT_S", 0.5)
+    own = shutil.copytree(BUNDLED_POLICY, tmp_path / "own")
+    (own / FILE).write_text((own / FILE).read_text().replace("put the cube on the plate", "cube on plate"))
+    for more, episodes in (
+        ([], 1),
+        (["--task", "cube"], 2),
+        (["instruction:=cube on plate"], 2),
+        (["--task", "all"], 5),
+    ):
+        adp("eval", "--checkpoint", own, "--episodes", 1, "--out", tmp_path, *more)
+        assert len((tmp_path / "episodes.jsonl").read_text().splitlines()) == episodes
+
+
+def test_an_episode_is_the_same_on_one_core_or_many(adp, tmp_path):
+    for name, arguments in (("many", ["--episodes", 6]), ("one", ["--episodes", 1, "--seed", 5])):
+        adp("eval", "--task", "carrot", "--out", tmp_path / name, *arguments)
+    many, one = (
+        [json.loads(line) | {"wall_s": 0} for line in path.open()] for path in sorted(tmp_path.glob("*/*.jsonl"))
+    )
+    assert one[0] in many
+
+
+def test_the_stresses_cost_time_and_a_held_arm_gets_full_vision(adp):
+    plain, moved, held = (
+        adp("eval", "--task", "cube", "--episodes", 1, *more)
+        for more in ([], ["--stress", "moved"], ["--stress", "held", "--paired"])
+    )
+    assert plain["reasons"] != moved["reasons"] and held["task_time_s"] > plain["task_time_s"] + 0.7
+    assert held["reasons"]["lagging"] >= 9 > plain["reasons"].get("lagging", 0)
+    assert list(held["rows"]) == ["unpruned", "guarded"] and held["success_change"] == 0
+
+
+def test_the_ablations_make_a_table_and_a_plot(adp, tmp_path, monkeypatch):
+    monkeypatch.setattr(rollout, "TIME_LIMIT_S", 1.8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})  # a worker would not know the shorter limit
+    rows = adp("eval", "--ablations", "--task", "cube", "--episodes", 1, "--out", tmp_path)["rows"]
+    assert [row[0] for row in csv.reader((tmp_path / "ablations.csv").open())][1:] == list(rows)
+    assert cv2.imread(str(tmp_path / "ablations.png")).std() > 10
+    costs = [rows[name]["llm_gflops"] for name in ("paper, keep 0.3", "paper, keep 0.5", "paper, layer 1")]
+    assert costs == sorted(set(costs)) and costs[1] < rows["unpruned"]["llm_gflops"]
+    assert rows["always pruned"]["pruned_share"] == 1
+
+
+def test_rankings_differ_and_leave_the_model_as_it_was(micro, frames):
+    policy = Policy.load(micro, "cpu")
+
+    def kept(*how):
+        with ranked(policy.model, *how, seed=0):
+            return set(policy.predict(frames[:1], "cube on plate", np.zeros(8), keep=0.5).kept)
+
+    top = kept("top", 0)
+    assert kept("reversed", 0) == set(range(16)) - top and kept("random", 0) != top != kept("top", 2)
+    with torch.no_grad():  # a first layer that adds nothing, and a second that scores as it did
+        first, second = policy.model.llama.layers[:2]
+        second.load_state_dict(first.state_dict())
+        first.o.weight.zero_(), first.down.weight.zero_()
+    assert kept("top", 1) == top == kept("top", 0)
+
+
+def test_the_periodic_control_spends_its_share_evenly():
+    gate, pattern = Gate.preset("repo", rule="periodic", random_share=0.25, max_consecutive=None), []
+    for _ in range(40):
+        gate.observe(np.zeros((9, 6)), np.zeros((9, 6)))
+        pattern.append(gate.prune)
+    assert set(np.diff(np.flatnonzero(pattern))) == {4}
+
+
+def test_an_instruction_names_its_task():
+    words = ["Put the POT on the plate", "carrot in pan", "move the red block", "wipe round the pot", "dance", None]
+    assert [meant_by(text).name for text in words] == ["pot", "carrot", "cube", "wipe", "cube", "cube"]

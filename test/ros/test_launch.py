@@ -1,0 +1,63 @@
+"""Both launch files, under the real `launch` and `launch_ros`, wherever those are installed."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from common import ROOT
+from live import Graph
+
+pytest.importorskip("launch_ros", reason="needs launch_ros, which comes with a ROS install")
+
+LAUNCH = """
+import sys
+from launch import LaunchDescription, LaunchService
+from launch.actions import IncludeLaunchDescription
+path, *arguments = [word for word in sys.argv[1:] if word != "--json"]
+service = LaunchService(noninteractive=True)
+include = IncludeLaunchDescription(path, launch_arguments=[word.split(":=", 1) for word in arguments])
+service.include_launch_description(LaunchDescription([include]))
+sys.exit(service.run())
+"""
+
+
+def command(name):
+    """What `ros2 launch` does once it has found the file."""
+    return [sys.executable, "-c", LAUNCH, str(ROOT / "launch" / name)]
+
+
+def exit_code(graph):
+    graph.until(lambda: graph.process.poll() is not None, 90)
+    graph.wait(0.2)
+    return graph.process.returncode
+
+
+def test_the_policy_does_the_task_and_the_launch_ends(ros, tmp_path):
+    (tmp_path / "é lab.yaml").write_text("/**:\n  ros__parameters:\n    use_sim_time: false\n    record_frames: no\n")
+    arguments = ["params_file:=é lab.yaml", "instruction:=put the cube on the plate"]
+    with closing(Graph(tmp_path, *arguments, command=command("jaco2.launch.py"))) as graph:
+        graph.until(graph.moving)
+        assert set(graph.pids()) >= {"camera", "inference", "driver", "console"}
+        assert (exit_code(graph), graph.status("successes"), graph.pids()) == (0, "1", {})
+
+
+def test_a_dead_node_stops_the_arm_and_fails_the_launch(ros, tmp_path):
+    with closing(Graph(tmp_path, "duration:=120", command=command("jaco2.launch.py"))) as graph:
+        graph.until(graph.moving)
+        os.kill(graph.pids()["inference"], signal.SIGKILL)
+        assert exit_code(graph) != 0 and not graph.pids() and not graph.velocities_m_s()[-1].any()
+
+
+def test_teleop_records_an_episode(ros, tmp_path):
+    arguments = ["device:=script", "dataset:=demos", "episodes:=1"]
+    with closing(Graph(tmp_path, *arguments, command=command("teleop.launch.py"))) as graph:
+        assert exit_code(graph) == 0 and (tmp_path / "demos/episode_000000").is_dir()
+
+
+@pytest.mark.parametrize("name", ["jaco2.launch.py", "teleop.launch.py"])
+def test_a_mistyped_argument_is_named(name):
+    run = subprocess.run([*command(name), "max_sped_m_s:=0.05"], capture_output=True, text=True, timeout=60)
+    assert run.returncode != 0 and "Did you mean 'max_speed_m_s'" in run.stdout + run.stderr

@@ -1,0 +1,171 @@
+"""`adp serve`, from the packages that OFT's own clients use."""
+
+import base64
+import json
+import pickle
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import cv2
+import json_numpy
+import numpy as np
+import pytest
+import requests
+from serving import STATE, TOKEN, serving
+
+from adp_ros.cli.main import main
+from adp_ros.control import Gate
+from adp_ros.errors import AdpError
+from adp_ros.files import BUNDLED_POLICY
+from adp_ros.policy import Policy
+from adp_ros.settings import resolve
+from adp_ros.web.serve import act, wire
+from adp_ros.web.serve.client_gate import NEW_EPISODE_S, RemoteGate
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving() as address:
+        yield address
+
+
+@pytest.fixture
+def body(frames):
+    return {"instruction": "put the cube on the plate", "full_image": frames[0], "state": STATE}
+
+
+def post(url, body, **options):
+    return requests.post(f"{url}/act", data=json_numpy.dumps(body), timeout=30, **options)
+
+
+def test_ofts_client_gets_the_unpruned_actions_plain_and_encoded(url, body, tmp_path):
+    expected = Policy.load(device="cpu").predict([body["full_image"]], body["instruction"], STATE).actions
+    np.save(tmp_path / "frame.npy", body["full_image"])
+    client = f"""
+import json, json_numpy, numpy as np
+json_numpy.patch()
+import requests
+seen = dict(full_image=np.load("frame.npy"), state=np.array({STATE.tolist()}), instruction={body["instruction"]!r})
+plain = requests.post("{url}/act", json=seen | dict(wrist_image=seen["full_image"])).json()
+encoded = json.loads(requests.post("{url}/act", json=dict(encoded=json.dumps(seen))).json())
+for actions in plain, encoded:
+    assert type(actions) is list and [(a.shape, a.dtype) for a in actions] == [((7,), float)] * 8
+np.save("actions.npy", [plain, encoded])
+"""
+    subprocess.run([sys.executable, "-c", client], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "actions.npy"), [expected] * 2, atol=1e-6)
+    with ThreadPoolExecutor(6) as pool:
+        replies = list(pool.map(lambda _: post(url, body | {"state": STATE.tolist()}), range(12)))
+    assert {(reply.text, reply.headers["X-Pruned"]) for reply in replies} == {(replies[0].text, "false")}
+    assert requests.get(f"{url}/health").json()["status"] == "ok"
+
+
+def array(dtype="|u1", shape=(1, 1, 3), data=b"abc"):
+    return {"__numpy__": base64.b64encode(data).decode(), "dtype": dtype, "shape": list(shape)}
+
+
+def test_each_bad_field_is_named(url, body):
+    bad = {
+        "instruction": [None, "", 7, "x" * 501, "\ud800"],
+        "state": [None, "1", np.zeros(7), np.full(8, np.nan), [10**400] * 8, [[0]] * 8, array("<U1")],
+        "full_image": [
+            *(None, [[[0, 0, 0]]], np.zeros((8, 8, 3)), np.zeros((8, 8), np.uint8), np.zeros((0, 8, 3), np.uint8)),
+            *(array("|O", [1], pickle.dumps(print)), array([["a", "|O"]]), array("V3"), array(shape=(10**9, 10**9, 3))),
+            *(array(shape=(-1, 1, 3)), array(data=b"ab"), array() | {"__numpy__": "é!"}, np.zeros((9000, 1, 3), "u1")),
+        ],
+        "encoded": ["{}"],
+    }
+    for name, values in bad.items():
+        for value in values:
+            reply = post(url, body | {name: value})
+            assert reply.status_code == 400 and name in reply.json()["error"], (name, value)
+    for data in (b"", b"\xff\xfe\x00", b"[]", b"[" * 100_000, b'{"encoded": 1}', b'{"encoded": "["}'):
+        assert requests.post(f"{url}/act", data=data).status_code == 400
+    assert "top level" in post(url, {"observation": body}).json()["error"]
+    assert post(url, body).ok
+
+
+def test_an_oversize_body_is_refused_unread(url):
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=10) as connection:
+        connection.sendall(b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n")
+        assert b" 413 " in connection.recv(4096)
+    assert requests.post(f"{url}/act", data=iter([bytes(1 << 20)] * 25)).status_code == 413
+
+
+def test_other_sites_and_machines_need_more(url, body, capsys, monkeypatch):
+    for headers in ({"Origin": "http://site.test"}, {"Origin": "null"}, {"Host": "site.test"}):
+        assert post(url, body, headers=headers).status_code == 403
+    monkeypatch.delenv("ADP_TOKEN", raising=False)
+    assert main(["serve", "--host", "0.0.0.0"]) == 2 and "ADP_TOKEN" in capsys.readouterr().err
+    assert main(["serve", "--port", url.rpartition(":")[2]]) == 2 and "in use" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0:8777", "0.0.0.0", "[::]:8777"])
+def test_a_program_may_name_the_wildcard_address_as_ofts_client_does_and_a_browser_may_not(url, body, host):
+    assert post(url, body, headers={"Host": host}).status_code == 200
+    for origin in (f"http://{host}", "http://site.test", "null"):
+        assert post(url, body, headers={"Host": host, "Origin": origin}).status_code == 403
+    # A link or an image on another site's page arrives like this.
+    assert requests.get(f"{url}/health", headers={"Host": host}).status_code == 403
+
+
+def test_a_name_that_only_starts_like_the_wildcard_address_is_refused(url, body):
+    assert post(url, body, headers={"Host": "0.0.0.0.site.test:8777"}).status_code == 403
+
+
+def test_a_token_and_a_gate_for_each_client(body, tmp_path):
+    space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("closed: 0.0", "closed: -99")
+    (tmp_path / "open.yaml").write_text(space)  # so that no answer to these random frames is a grasp
+    with serving("--keep", 0.5, "--action-space", tmp_path / "open.yaml", ADP_TOKEN=TOKEN) as url:
+        assert [post(url, body, params={"token": t}).status_code for t in (None, "é", TOKEN)] == [401, 401, 200]
+        assert requests.get(f"{url}/health").status_code == 401
+        reasons = {"moving": [], "resting": []}
+        for step in range(6):
+            for client, step_m in (("moving", 0.03), ("resting", 0)):
+                fields = body | {"client": client, "state": STATE + np.eye(8)[0] * step * step_m}
+                headers = post(url, fields, headers={"Authorization": f"Bearer {TOKEN}"}).headers
+                assert (headers["X-Pruned"] == "true") == (headers["X-Reason"] == "coarse")
+                reasons[client].append(headers["X-Reason"])
+    assert reasons["moving"] == ["warm_up", "coarse", "coarse", "coarse", "limit", "coarse"]
+    assert reasons["resting"] == ["warm_up", *["still"] * 5]
+
+
+def test_the_papers_gate_needs_no_state_and_a_pause_starts_afresh():
+    remote, reasons = RemoteGate(Gate.preset("paper"), None), []
+    for now_s, speed in [(0, 1), (1, 2), (2, 0.5), (3, 1), (4 + NEW_EPISODE_S, 1)]:
+        reasons.append(remote.look(now_s, None).reason)
+        remote.answered(np.full((8, 7), speed))
+    assert not remote.needs_state and reasons == ["warm_up", "warm_up", "coarse", "fine", "warm_up"]
+
+
+def test_views_come_from_the_request(micro, frames):
+    policy = Policy.load(micro, "cpu")
+    actor = act.Actor(policy, resolve({"gate": "off"}))
+    actor.warm_up()
+
+    def ask(**images):
+        fields, _ = wire.read_body(json_numpy.dumps(images | {"instruction": "cube on plate"}).encode())
+        return actor.act(fields, "")[0].actions
+
+    assert np.array_equal(ask(full_image=frames[0]), policy.predict(frames[:1], "cube on plate").actions)
+    assert np.array_equal(
+        ask(my_wrist=frames[1], full_image=frames[0]), policy.predict(frames, "cube on plate").actions
+    )
+    with pytest.raises(AdpError, match="left_wrist, right_wrist"):
+        ask(full_image=frames[0], left_wrist=frames[1], right_wrist=frames[1])
+
+
+def test_the_official_actions_come_over_http(shared, oracle_checkpoint):
+    cases = json.loads((shared / "oracle/cases.json").read_text())["cases"]
+    cases = [case for case in cases if case["variant"] == "small" and not case["kept"] and case["center_crop"]]
+    assert {len(case["images"]) for case in cases} == {1, 2}
+    with ExitStack() as stack:
+        url = stack.enter_context(serving("--checkpoint", oracle_checkpoint("small")))
+        for case in cases:
+            images = [cv2.imread(str(shared / "oracle" / name), cv2.IMREAD_COLOR_RGB) for name in case["images"]]
+            body = dict(zip(("full_image", "wrist_image"), images, strict=False), instruction=case["instruction"])
+            reply = post(url, body | ({"state": np.array(case["proprio"])} if case["proprio"] else {}))
+            np.testing.assert_allclose(json_numpy.loads(reply.text), case["actions"], atol=1e-3)
