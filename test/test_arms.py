@@ -67,7 +67,7 @@ def is_up(arm):
 
 
 def owners():
-    return [p for p in psutil.Process().children() if "adp_ros.arms.owner" in p.cmdline()]
+    return [p for p in psutil.Process().children() if "adp_ros.arms.owner" in " ".join(p.cmdline())]
 
 
 def owner():
