@@ -1,4 +1,4 @@
-"""Other ROS programs join a running graph and leave or are killed: `PYTHONPATH=test/support python tools/measure_churn.py [COUNT]`."""
+"""Other ROS programs join a running graph and leave or are killed: `python tools/measure_churn.py [COUNT]`."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""The figures in the docs: `PYTHONPATH=test/support python tools/measure_interfaces.py serve|console|link|teleop`."""
+"""The figures in the docs: `python tools/measure_interfaces.py serve|console|link|teleop`."""
 
 import gc
 import sys

@@ -1,4 +1,4 @@
-"""Safety figures: `PYTHONPATH=test/support python tools/measure_safety.py faults jaco2|kortex [REPEATS]`, or `soak [MINUTES]`."""
+"""Safety figures: `python tools/measure_safety.py faults jaco2|kortex [REPEATS]`, or `soak [MINUTES]`."""
 
 import gc
 import sys

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adp_ros.control import Gate
-from adp_ros.control.gate import GateConfig
+from adp_ros.control.gate.motion import GateConfig, MotionGate
 from adp_ros.errors import AdpError
 
 
@@ -30,7 +30,7 @@ def test_every_configuration_of_the_oracle(shared):
     for name, config in oracle["configs"].items():
         fields = {key.replace("min_step", "min_step_m"): value for key, value in config.items()}
         fields |= {"window": fields["window"] or 3, "between": fields["between"] or "prune"}
-        gates.append((name, Gate(GateConfig(**fields))))
+        gates.append((name, MotionGate(GateConfig(**fields))))
     for trace in oracle["traces"]:
         windows = [np.array(trace["poses"][i : i + 9]) for i in range(0, len(trace["actions"]), 8)]
         for name, gate in gates:
@@ -101,7 +101,7 @@ def test_guards_act_inside_a_window_and_spare_a_healthy_arm():
 
 
 def test_the_random_control_spends_its_share():
-    decisions = flags(Gate(GateConfig("random", random_share=0.3, max_consecutive=None)), [0.0] * 2000)
+    decisions = flags(MotionGate(GateConfig("random", random_share=0.3, max_consecutive=None)), [0.0] * 2000)
     assert decisions.count("P") / 2001 == pytest.approx(0.3, abs=0.03)
 
 
