@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adp_ros.bags.tables import Table
 from adp_ros.bags.timeline import STAGE_ENDS, Timeline
 from adp_ros.control.poses import Array
+from adp_ros.display.tables import Table
 from adp_ros.ros import topics
 
 COLOURS = {"full": "#2563a8", "pruned": "#d9730d"}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from adp_ros.display.tables import Table
 from adp_ros.errors import AdpError, unknown
 
-Table = list[list[str]]  # the first row is the header
 SPREAD = ("p50", "p90", "p99", "max")
 SPREADS = {
     "frame_to_command_ms": "frame to command",
@@ -110,14 +110,6 @@ def of_two(a: dict[str, Any], b: dict[str, Any]) -> list[Table]:
     one, other = (report.get("run", {}).get("settings", {}) for report in (a, b))
     differing = [[k, str(one[k]), str(other[k])] for k in one if k != "record" and other.get(k, one[k]) != one[k]]
     return [[["Figure", "A", "B", "B - A"], *rows], *([[["Setting", "A", "B"], *differing]] if differing else [])]
-
-
-def as_text(table: Table) -> str:
-    cells = [["".join(c if c.isprintable() else "?" for c in cell) for cell in row] for row in table]  # from a bag
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
-    )
 
 
 def _cell(found: dict[str, float], name: str, form: str = "{:.1f}") -> str:

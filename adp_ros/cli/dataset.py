@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from adp_ros.bags import tables
 from adp_ros.cli.options import path_option
+from adp_ros.display import tables
 from adp_ros.errors import AdpError
 
 AXES = ["vx", "vy", "vz", "wx", "wy", "wz", "gripper"]

@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from adp_ros.bags.tables import as_text
 from adp_ros.cli import libero
 from adp_ros.cli.options import MODEL, add_settings, count, path_option, read_settings
+from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError, unknown
 from adp_ros.settings import Settings
 from adp_ros.sim.table import has_distractors

@@ -5,6 +5,7 @@ from typing import Any
 
 from adp_ros.bags import tables
 from adp_ros.cli.options import path_option
+from adp_ros.display.tables import Table, as_text
 from adp_ros.errors import AdpError
 
 
@@ -47,10 +48,8 @@ def describe(result: dict[str, Any]) -> str:
     lines = [
         [f"{letter}{line}"] for letter, r in reports.items() for line in [*r["notes"], r.get("bottleneck")] if line
     ]
-    return "\n\n".join(
-        [*map(tables.as_text, [*_tables(result), *filter(None, [lines])]), *filter(None, [result["error"]])]
-    )
+    return "\n\n".join([*map(as_text, [*_tables(result), *filter(None, [lines])]), *filter(None, [result["error"]])])
 
 
-def _tables(result: dict[str, Any]) -> list[tables.Table]:
+def _tables(result: dict[str, Any]) -> list[Table]:
     return tables.of_two(result["a"], result["b"]) if "a" in result else tables.of_one(result)

@@ -7,6 +7,7 @@ from typing import Any
 from adp_ros.bags import tables
 from adp_ros.bags.migration import SIGNALS_NOTE, had_signals
 from adp_ros.cli.options import MODEL, add_settings, given_settings, path_option
+from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError
 from adp_ros.files import same_weights
 from adp_ros.settings import resolve
@@ -83,8 +84,8 @@ def describe(result: dict[str, Any]) -> str:
     skipped = f"; {result['skipped']} lacked a frame, pose or chunk" if result["skipped"] else ""
     return "\n\n".join(
         [
-            tables.as_text([["Cost", "recorded", "replayed"], *costs]),
-            tables.as_text([["A chunk's largest change", *tables.SPREAD], *changes]),
+            as_text([["Cost", "recorded", "replayed"], *costs]),
+            as_text([["A chunk's largest change", *tables.SPREAD], *changes]),
             f"The gripper differs in {result['gripper_flipped_share']:.1%} of steps. {result['calls']} calls{skipped}.",
             *result["notes"],
         ]

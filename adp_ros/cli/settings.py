@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from adp_ros.bags.tables import as_text
 from adp_ros.cli.options import add_settings, given_settings
+from adp_ros.display.tables import as_text
 from adp_ros.files import BUNDLED_POLICY, checkpoint_folder
 from adp_ros.settings import SPECS, Settings, resolve, stated
 from adp_ros.sim.table import has_distractors

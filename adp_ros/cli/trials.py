@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adp_ros.bags.migration import SIGNALS_NOTE, had_signals
-from adp_ros.bags.tables import as_text
 from adp_ros.cli.options import add_settings, count, given_settings, path_option
+from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.lines import open_lines
 from adp_ros.files import BUNDLED_POLICY, same_weights

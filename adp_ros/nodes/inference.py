@@ -27,7 +27,7 @@ from adp_ros.instruction import check_instruction
 from adp_ros.policy import Policy
 from adp_ros.ros import decode, encode, reports, topics
 from adp_ros.ros.images import JPEG_DEPTH
-from adp_ros.ros.link import Link, Robot
+from adp_ros.ros.link import Robot, RobotLink
 from adp_ros.ros.node import LATCHED, GraphNode
 
 
@@ -37,7 +37,7 @@ class Inference(GraphNode):
         self._changed = threading.Condition()  # guards the next three
         self._newest: tuple[list[CompressedImage], float] | None = None  # the views of one moment, and when they came
         self._instruction = ""
-        self._link = Link(self, self._on_robot) if self.settings.role == "policy" else None
+        self._link = RobotLink(self, self._on_robot) if self.settings.role == "policy" else None
         self._robot = None if self._link else Robot("", self.settings)  # the one to serve
         self._served: Robot | None = None  # the one that the planner is ready for
         self._views: tuple[str, ...] = ()

@@ -40,7 +40,7 @@ def announce(driver: GraphNode, on_intruder: Callable[[], None]) -> str:
     return session
 
 
-class Link:
+class RobotLink:
     """The policy side's end."""
 
     def __init__(self, node: GraphNode, on_robot: Callable[[Robot | None], None]) -> None:
