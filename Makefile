@@ -6,25 +6,32 @@ PIP := $(VENV_PYTHON) -m pip
 READY := .venv/ready-$(or $(ROS_DISTRO),no-ros)$(ROLE:%=-%)
 # ROLE=robot leaves out the model's packages and the tests'.
 REQUIREMENTS := $(if $(filter robot,$(ROLE)),-c requirements/pins.txt -r requirements/robot.txt setuptools,-r requirements/pins.txt)
+# The pytest plugins of a ROS install are written for an older pytest.
+PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(VENV_PYTHON) -m pytest -p xdist.plugin -n 2
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt = { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(1); } \
 	|| { echo "Install your system's equivalent of $(1), then run make again." >&2; exit 1; }
 
-.PHONY: demo test test-newest setup gl
+.PHONY: demo lint check test test-newest setup gl
 
 demo: setup gl
 	$(VENV_PYTHON) -m adp_ros run --video demo.mp4 $(ARGS)
 
-# The pytest plugins of a ROS install are written for an older pytest.
-test: setup gl
+lint: setup
+	$(VENV_PYTHON) -m ruff check .
+	$(VENV_PYTHON) -m ruff format --check .
+	$(VENV_PYTHON) -m mypy
+
+# The quick part of `make test`, for use while you work.
+check: lint gl
+	$(PYTEST) -m "not live and not slow" $(ARGS)
+
+test: lint gl
 	@command -v cc >/dev/null || $(call apt,gcc libc6-dev)
 	@command -v ip >/dev/null || $(call apt,iproute2)
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null \
 		|| $(call apt,chromium)
-	$(VENV_PYTHON) -m ruff check .
-	$(VENV_PYTHON) -m ruff format --check .
-	$(VENV_PYTHON) -m mypy
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(VENV_PYTHON) -m pytest -p xdist.plugin -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) --dist loadgroup $(ARGS)
 
 # As a user installs it, with no pin: the newest versions that setup.py allows must do the task too.
 test-newest: gl

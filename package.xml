@@ -4,7 +4,7 @@
   <version>0.1.0</version>
   <description>Drive a Kinova Jaco2 with OpenVLA-OFT and ADP visual-token pruning.</description>
   <maintainer email="maintainers@adp-ros.invalid">adp_ros maintainers</maintainer>
-  <license>No licence chosen yet</license>
+  <license>Apache-2.0</license>
 
   <!-- torch, MuJoCo and the other Python libraries come from `make setup`, which pins them. -->
   <exec_depend>ament_index_python</exec_depend>

@@ -1,6 +1,7 @@
 import sys
 from glob import glob
 from pathlib import Path
+from xml.etree import ElementTree
 
 from setuptools import find_packages, setup
 from setuptools.command.install import install
@@ -22,7 +23,8 @@ class InstallAndNoteCheckout(install):
 
 setup(
     name="adp_ros",
-    version="0.1.0",
+    version=ElementTree.parse(CHECKOUT / "package.xml").findtext("version"),
+    license="Apache-2.0",
     description="Drive a Kinova Jaco2 with OpenVLA-OFT and ADP visual-token pruning, from ROS 2",
     python_requires=">=3.10",
     packages=find_packages(include=["adp_ros", "adp_ros.*"]),

@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
     """Live tests mostly wait, so with two workers the rest run beside them."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group("live" if is_live(item) else "rest"))
+        if is_live(item):
+            item.add_marker(pytest.mark.live)
 
 
 def pytest_runtest_setup(item):

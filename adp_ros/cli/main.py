@@ -8,6 +8,7 @@ import signal
 import sys
 from importlib.util import find_spec
 from typing import Any
+from xml.etree import ElementTree
 
 from adp_ros.cli import (
     bench,
@@ -28,6 +29,7 @@ from adp_ros.cli import (
     trials,
 )
 from adp_ros.errors import AdpError, explain, unknown
+from adp_ros.files import SHARE
 from adp_ros.processes import module_arguments
 from adp_ros.ros.launching import find_python
 from adp_ros.ros.roles import ROBOT_MODULE
@@ -65,6 +67,8 @@ class Parser(argparse.ArgumentParser):
 def make_parser() -> tuple[Parser, dict[str, Parser]]:
     """With each subcommand's own parser."""
     parser = Parser(prog="adp", description="OpenVLA-OFT with ADP visual-token pruning, on a Kinova Jaco2.")
+    version = ElementTree.parse(SHARE / "package.xml").findtext("version")
+    parser.add_argument("--version", action="version", version=f"adp_ros {version}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         summary = call.SERVICES.get(name, module.__doc__)

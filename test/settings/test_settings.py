@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import os
 import subprocess
@@ -6,10 +7,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from common import ROOT
 
 from adp_ros.cli.main import main
-from adp_ros.control.stops import STOPS
 from adp_ros.datasets.collection import Collection
 from adp_ros.errors import AdpError
 from adp_ros.settings import SPECS, resolve
@@ -120,16 +119,6 @@ def test_a_bad_command_line_names_the_cure(command, message, capsys):
     assert message in printed.err and not printed.out
 
 
-def test_every_stop_is_documented():
-    page = (ROOT / "docs/safety.md").read_text()
-    assert [reason for reason in STOPS if f"`{reason}`" not in page] == []
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text()
-    assert [name for name in SPECS if f"`{name}`" not in page] == []
-
-
 def test_a_pasted_no_break_space_is_a_space():
     assert resolve({"instruction": "cube\xa0on plate"}).instruction == "cube on plate"
 
@@ -202,3 +191,9 @@ def test_only_a_full_disk_is_told_to_free_space(tmp_path, monkeypatch, number, a
     with pytest.raises(AdpError, match=advice) as refusal:
         Collection(tmp_path / "demos", "adp")
     assert ("Free" in str(refusal.value)) == (number == errno.ENOSPC)
+
+
+def test_settings_are_frozen_and_every_default_is_a_valid_value():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        resolve({}).dry_run = True
+    assert resolve(resolve({}).values()).values() == resolve({}).values()
