@@ -12,13 +12,18 @@ from adp_ros.errors import AdpError
 PACKAGE = Path(__file__).resolve().parent
 BUNDLED_POLICY = PACKAGE / "policy" / "bundled"
 BUNDLED_FINGERPRINTS = ("213687ee16082dea",)  # earlier ones, of the same weights
-# A checkout has config/ and urdf/ at its top; pip and colcon both put them in <prefix>/share/adp_ros.
-SHARE = next(
-    folder
-    for parent in PACKAGE.parents
-    for folder in (parent, parent / "share" / "adp_ros")
-    if (folder / "urdf" / "jaco2.urdf").is_file()
-)
+
+
+def _find_share() -> Path:
+    """A checkout has config/ and urdf/ at its top. pip and colcon both put them in <prefix>/share/adp_ros."""
+    for parent in PACKAGE.parents:
+        for folder in (parent, parent / "share" / "adp_ros"):
+            if (folder / "urdf" / "jaco2.urdf").is_file():
+                return folder
+    raise AdpError(f"The install of {PACKAGE} lacks its share/adp_ros folder. Install it again.")
+
+
+SHARE = _find_share()
 CONFIG = SHARE / "config"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "adp_ros")
 URDF = SHARE / "urdf" / "jaco2.urdf"

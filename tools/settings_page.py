@@ -6,10 +6,11 @@ from adp_ros.settings import SPECS
 from adp_ros.settings.schema import Group
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
-HEAD = """<!-- tools/settings_page.py writes this page from adp_ros/settings/schema.py. Change that file, and run it again. -->
+HEAD = """<!-- tools/settings_page.py writes this page from adp_ros/settings/schema.py. -->
 # Settings
 
-This page lists every setting. You give one as `name:=value`, or several in a file. [Configuration](configuration.md) shows how.
+This page lists every setting. You give one as `name:=value`, or several in a file.
+[Configuration](configuration.md) shows how.
 """
 
 

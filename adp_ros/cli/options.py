@@ -17,8 +17,12 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, object]:
-    given = {name: value for name, value in vars(options).items() if name in SPECS and value is not None}
-    return {name.lower(): value for name, value in parse_arguments(options.settings).items()} | given
+    """What was typed, as `name:=value` or as an option, before any default is filled in."""
+    given: dict[str, object] = {name.lower(): value for name, value in parse_arguments(options.settings).items()}
+    for name, value in vars(options).items():
+        if name in SPECS and value is not None:
+            given[name] = value
+    return given
 
 
 def read_settings(options: argparse.Namespace) -> Settings:
