@@ -18,7 +18,9 @@ from adp_ros.control.schedule import Schedule
 FINGERS_MOVING_RAD_PER_STEP = 0.01
 
 
-class Prediction(Protocol):
+class ModelOutput(Protocol):
+    """What the planner and its callers read of `adp_ros.policy.Prediction`."""
+
     @property
     def actions(self) -> Array: ...
     @property
@@ -40,7 +42,7 @@ class Predictor(Protocol):
         keep: float,
         view_weights: Sequence[float] | None,
         center_crop: bool,
-    ) -> Prediction: ...
+    ) -> ModelOutput: ...
 
     def reset(self) -> None: ...
 
@@ -48,7 +50,7 @@ class Predictor(Protocol):
 @dataclass(frozen=True)
 class Plan:
     chunk: Chunk
-    prediction: Prediction
+    prediction: ModelOutput
     reason: str
     travel_m: float  # the gate's δ
     fresh: bool  # the first since a reset
@@ -116,7 +118,7 @@ class Planner:
         if self._open_loop:
             self._frames.next_s = stamp_s + delay_s + self._frames.period_s
 
-    def _call(self, images: Sequence[Array | bytes], instruction: str, proprio: Array, keep: float) -> Prediction:
+    def _call(self, images: Sequence[Array | bytes], instruction: str, proprio: Array, keep: float) -> ModelOutput:
         space = self.space
         state = None if space.proprio == "none" else proprio
         return self._model.predict(images, instruction, state, keep, space.view_weights, space.center_crop)
