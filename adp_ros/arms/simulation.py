@@ -19,7 +19,7 @@ from adp_ros.settings import Settings
 from adp_ros.sim.episodes import Episodes
 from adp_ros.sim.scene import FRAME_S
 from adp_ros.sim.table import has_distractors
-from adp_ros.sim.task import meant_by
+from adp_ros.sim.tasks import meant_by
 from adp_ros.sim.world import FINGERS_OPEN_RAD, START_POSE, World
 
 DEMO_SEEDS = 2**31  # beyond any `seed`, so that no evaluation meets a demonstrated scene

@@ -44,9 +44,9 @@ class Teleop(GraphNode):
         self._topic = settings.device_topic or DEVICE_TOPICS.get(self._device)
         if self._device == "script":
             from adp_ros.sim.script import Script  # an operator needs no MuJoCo
-            from adp_ros.sim.task import performed_for
+            from adp_ros.sim.tasks import performed_for
 
-            script = Script(task := performed_for(settings.instruction))
+            script = Script(task := performed_for(settings.instruction, settings.task))
             self.get_logger().info(f"Whatever its wording, the script will {task.instruction}.")
             self.create_subscription(JointState, topics.SIM_STATE, partial(self._play, script), 1)
             return

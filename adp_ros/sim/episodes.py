@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from adp_ros.control.controller import Controller
 from adp_ros.control.stops import State
 from adp_ros.control.tracking import TICK_S
-from adp_ros.sim.task import CUBE, TIME_LIMIT_S, Task
+from adp_ros.sim.task import TIME_LIMIT_S, Task
+from adp_ros.sim.tasks import CUBE
 from adp_ros.sim.world import START_POSE, World
 
 LINGER_S = 0.5  # after an outcome, so that the hand is seen to leave

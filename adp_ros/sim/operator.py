@@ -4,7 +4,8 @@ import numpy as np
 
 from adp_ros.control.poses import Array
 from adp_ros.sim import expert
-from adp_ros.sim.task import CUBE, Task
+from adp_ros.sim.task import Task
+from adp_ros.sim.tasks import CUBE
 from adp_ros.sim.world import World
 
 PACE = (0.85, 1.15)

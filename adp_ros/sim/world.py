@@ -10,7 +10,9 @@ from adp_ros.sim import props, scene
 # The tool points down above the middle of the table, and the fingers open along x.
 START_POSE = np.array([0.0, -0.44, 0.26, np.pi, 0.0, 0.0])
 START_JOINTS_RAD = np.array([4.5751, 3.64455, 1.53076, 5.95121, 1.20724, -0.46926])
-FINGERS_OPEN_RAD, FINGERS_CLOSED_RAD = 0.45, 1.4
+FINGERS_OPEN_RAD = 0.45
+FINGERS_RELEASED_RAD = 0.8  # fingers that are more open than this hold nothing
+FINGERS_CLOSED_RAD = 1.4
 # A blocked joint's target stays this close to it, so it pushes with bounded force and never springs ahead.
 MAX_LEAD_RAD = np.array([0.025] * 6 + [0.12] * 2)
 DAMPING = 1e-4  # keeps joint speeds finite at a singularity
@@ -61,6 +63,9 @@ class World:
 
     def position_m(self, name: str) -> Array:
         return np.array(self.data.body(name).xpos)
+
+    def speed_m_s(self, name: str) -> float:
+        return float(np.linalg.norm(self.data.joint(name).qvel[:3]))
 
     def spots_m(self) -> Array:
         """The positions of the stain's spots that are left, from the lowest x."""

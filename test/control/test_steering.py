@@ -11,7 +11,7 @@ from adp_ros.datasets.collection import MAX_EPISODE_S, Collection
 from adp_ros.errors import AdpError
 from adp_ros.ros import topics
 from adp_ros.sim.script import Script
-from adp_ros.sim.task import CUBE, performed_for
+from adp_ros.sim.tasks import CUBE, performed_for
 from adp_ros.sim.world import World
 from adp_ros.teleop import devices
 

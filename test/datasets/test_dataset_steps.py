@@ -10,7 +10,7 @@ from adp_ros.control.poses import difference, integrate, lengths, proprio
 from adp_ros.datasets import episodes
 from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
-from adp_ros.sim import task
+from adp_ros.sim import tasks
 from adp_ros.sim.operator import ScriptedOperator
 from adp_ros.sim.world import START_POSE, World
 
@@ -35,7 +35,7 @@ def test_scripted_demos_hold_full_frames_and_succeed(tmp_path):
     assert (episodes.about(episode)["outcome"], episodes.about(episode)["seed"]) == ("success", 5)
     steps = pickle.loads(pickle.dumps(only(tmp_path)))  # as a loader's worker would get it
     frames = list(steps.frames())
-    assert (len(frames), steps.instruction, steps.space) == (len(steps.proprio), task.CUBE.instruction, SPACE)
+    assert (len(frames), steps.instruction, steps.space) == (len(steps.proprio), tasks.CUBE.instruction, SPACE)
     assert jpeg.decode(frames[-1][0]).shape == (480, 640, 3)
 
 
@@ -53,14 +53,14 @@ def test_replayed_actions_retrace_a_hesitant_episode_and_succeed(tmp_path, comma
     demonstrate(tape, 3, act, lambda _: picture(0))
     steps, world = only(tmp_path), World()
     assert len(steps.actions) < len(done) - 15
-    task.CUBE.arrange(world, 3)
+    tasks.CUBE.arrange(world, 3)
     turned_past_pi = np.linalg.norm(steps.proprio[:, 3:6], axis=1) > np.pi
     assert 0 < turned_past_pi.mean() < 1
     rows = iter([*steps.actions, *[np.eye(7)[6]] * 3])
     poses = [state.pose for _, state, _ in drive(world, lambda _: next(rows, None))][::10]
     errors = [lengths(difference(a, b)) for a, b in zip(poses, steps.proprio[:, :6], strict=False)]
     assert (np.max(errors, axis=0) < (0.008, 0.02)).all()
-    assert task.CUBE.succeeded(world)
+    assert tasks.CUBE.succeeded(world)
 
 
 @either_source

@@ -17,7 +17,7 @@ from adp_ros.evaluation.outcomes import Outcome, summarise
 from adp_ros.evaluation.ranking import ranked
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.policy import Policy
-from adp_ros.sim.task import meant_by
+from adp_ros.sim.tasks import meant_by
 
 
 def outcomes(won, time_s=10.0):

@@ -15,7 +15,7 @@ from adp_ros.policy.preprocess import preprocess
 from adp_ros.sim import expert, layout, props, scene
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.episodes import Episodes
-from adp_ros.sim.task import CARROT, CUBE, POT, TASKS, WIPE, Task
+from adp_ros.sim.tasks import CARROT, CUBE, OUR_TASKS, POT, WIPE
 from adp_ros.sim.world import START_POSE, World
 from adp_ros.training import augment
 from adp_ros.training.tiny import expert_samples
@@ -29,7 +29,7 @@ def world():
     return world
 
 
-each_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+each_task = pytest.mark.parametrize("task", OUR_TASKS.values(), ids=OUR_TASKS)
 
 
 def play(world, task, steps=200, until=None, change=lambda action: action):
@@ -101,7 +101,7 @@ def test_a_blocked_arm_does_not_wind_up(world):
 def test_the_expert_does_its_task_and_no_other_by_contact(world, task, seed, distractors):
     task.arrange(world, seed, distractors)
     track_m = play(world, task)
-    assert [other for other in TASKS.values() if other.succeeded(world)] == [task] and world.model.neq == 0
+    assert [other for other in OUR_TASKS.values() if other.succeeded(world)] == [task] and world.model.neq == 0
     assert np.max(track_m, axis=0)[2] > 0.05 and np.abs(np.diff(track_m, axis=0)).max() < 0.005
 
 
@@ -176,7 +176,7 @@ def test_seeds_place_the_cube_and_the_plate_as_stored_data_expects(world):
 
 def test_the_scene_tells_the_task_only_without_distractors(world):
     scenes = set()
-    for seed, task in itertools.product((1, 2), TASKS.values()):
+    for seed, task in itertools.product((1, 2), OUR_TASKS.values()):
         world.reset_arm()
         task.arrange(world, seed, distractors=True)
         scenes.add(world.data.qpos.tobytes())
@@ -206,7 +206,7 @@ def test_training_crops_as_the_live_policy_does():
 
 
 def test_a_wordings_length_does_not_tell_the_task():
-    assert len({tuple(len(text.split()) for text in (t.instruction, *t.paraphrases)) for t in TASKS.values()}) == 1
+    assert len({tuple(len(text.split()) for text in (t.instruction, *t.paraphrases)) for t in OUR_TASKS.values()}) == 1
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_a_users_order_between_episodes_is_kept_and_the_next_still_comes(monkeyp
 
     def succeed():
         with monkeypatch.context() as patch:
-            patch.setattr(Task, "succeeded", lambda *_: True)
+            patch.setattr(type(CUBE), "succeeded", lambda *_: True)
             run(0.01)
 
     succeed()

@@ -21,7 +21,7 @@ from adp_ros.datasets.episodes import EpisodeWriter
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.ros import decode, topics
 from adp_ros.settings import resolve
-from adp_ros.sim import expert, task
+from adp_ros.sim import expert, task, tasks
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.episodes import LINGER_S
 from adp_ros.sim.operator import ScriptedOperator
@@ -89,7 +89,7 @@ class Tape:
 
     def save(self, space=SPACE, **changes):
         about = {
-            "instruction": task.CUBE.instruction,
+            "instruction": tasks.CUBE.instruction,
             "outcome": "success",
             "action_space": space.model_dump(mode="json", exclude={"arm", *RECIPE}),
         }
@@ -116,13 +116,13 @@ def drive(world, act):
 def demonstrate(tape, seed, act, draw):
     """One episode, which ends a little after the task succeeds. `draw(world)` gives a JPEG."""
     world, frames, end_s, outcome = World(), Schedule(FRAME_S), task.TIME_LIMIT_S, "failure"
-    task.CUBE.arrange(world, seed)
+    tasks.CUBE.arrange(world, seed)
     for now_s, state, command in drive(world, act):
         tape.tick(now_s, state, command)
         if frames.due(now_s):
             frames.take(now_s)
             tape.frame(now_s, draw(world))
-        if outcome == "failure" and task.CUBE.succeeded(world):
+        if outcome == "failure" and tasks.CUBE.succeeded(world):
             outcome, end_s = "success", now_s + LINGER_S
         if now_s >= end_s:
             break

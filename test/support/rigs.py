@@ -17,7 +17,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from adp_ros.arms import jaco2_sdk
-from adp_ros.sim import task
+from adp_ros.sim import tasks
 from adp_ros.sim.world import World
 
 DOUBLES = Path(__file__).parent / "doubles"
@@ -38,7 +38,7 @@ def build_sdk(folder, command="USBCommandLayerUbuntu.so", six_actuators=False):
 class Rig:
     def __init__(self):
         self.world, self.lock = World(), threading.Lock()
-        task.CUBE.arrange(self.world, 0)
+        tasks.CUBE.arrange(self.world, 0)
         self.blocked, self.twist, self.moved_s = False, np.zeros(6), 0.0  # the last is when it was last told to move
         self._running = True
         self.report()

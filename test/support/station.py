@@ -19,7 +19,7 @@ from adp_ros.files import BUNDLED_POLICY
 from adp_ros.ros import encode, images, launching
 from adp_ros.settings import resolve
 from adp_ros.settings.reading import SIM_WORKSPACE_M
-from adp_ros.sim import task
+from adp_ros.sim import tasks
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.world import START_POSE
 
@@ -102,11 +102,11 @@ class Station(Graph):
     def reset(self, seed=0):
         with self.rig.lock:
             self.rig.world.reset_arm()
-            task.CUBE.arrange(self.rig.world, seed)
+            tasks.CUBE.arrange(self.rig.world, seed)
 
     def succeeded(self):
         with self.rig.lock:
-            return task.CUBE.succeeded(self.rig.world)
+            return tasks.CUBE.succeeded(self.rig.world)
 
     def suffer(self, name):
         """Give a fault to a moving arm. Returns the seconds until the command was zero, and until the arm was still."""

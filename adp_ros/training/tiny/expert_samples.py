@@ -18,7 +18,7 @@ from adp_ros.policy.preprocess import preprocess
 from adp_ros.processes import block_sigint, die_with_parent
 from adp_ros.sim import expert
 from adp_ros.sim.camera import SimCamera
-from adp_ros.sim.task import CUBE, TASKS
+from adp_ros.sim.tasks import CUBE, OUR_TASKS
 from adp_ros.sim.world import World
 from adp_ros.training.samples import Source
 
@@ -31,9 +31,9 @@ DISTRACTED_SHARE = 0.8
 # task than the one that was being done, and some episodes change their task or lose their target on the way.
 RELABELLED_SHARE, SWITCH_CHANCE, DISPLACE_CHANCE = 0.12, 0.005, 0.005
 HELD_OUT_SHARE = 0.01
-_TASKS = list(TASKS.values())
+_TASKS = list(OUR_TASKS.values())
 # Each task in several lengths, so that the policy does not depend on where the prompt ends. Half are the usual one.
-WORDINGS = [[task.instruction] * len(task.paraphrases) + list(task.paraphrases) for task in TASKS.values()]
+WORDINGS = [[task.instruction] * len(task.paraphrases) + list(task.paraphrases) for task in OUR_TASKS.values()]
 
 
 def action_space() -> ActionSpace:
@@ -53,7 +53,9 @@ def source(count: int, seed: int) -> Source:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    return Source("sim_tasks", f"{count} expert frames of {len(TASKS)} tasks", count, action_space(), WORDINGS, make)
+    return Source(
+        "sim_tasks", f"{count} expert frames of {len(OUR_TASKS)} tasks", count, action_space(), WORDINGS, make
+    )
 
 
 def collect(size: int, count: int, seed: tuple[int, int]) -> list[tuple[Array, Any]]:
@@ -75,12 +77,12 @@ def _states(rng: np.random.Generator) -> Iterator[tuple[World, int]]:
     world = World()
     while True:
         world.reset_arm()
-        number, distractors = int(rng.integers(len(TASKS))), rng.random() < DISTRACTED_SHARE
+        number, distractors = int(rng.integers(len(OUR_TASKS))), rng.random() < DISTRACTED_SHARE
         _TASKS[number].arrange(world, FIRST_SEED + int(rng.integers(2**32)), distractors)
         spread = rng.uniform(0, 1) * np.array([0.05, 0.05, 0.03, 0.08, 0.08, 0.08])
         drift, fumble_steps, steps_after_success = np.zeros(6), 0, 6
         for _ in range(MAX_STEPS):
-            other = int(rng.integers(len(TASKS))) if distractors else number
+            other = int(rng.integers(len(OUR_TASKS))) if distractors else number
             if rng.random() < SWITCH_CHANCE:
                 number = other
             task = _TASKS[number]
