@@ -23,8 +23,6 @@ THREE_FINGERS = {
 # Our own cylinders for the spherical wrist's two links.
 SPHERICAL_LINKS = {"4": ("0 0 -0.06", "0 0 0"), "5": ("0 0.04 0", "1.5708 0 0")}
 SPHERICAL_LINK_M = 0.13
-# The simulator's scene camera, in the base frame.
-SIM_CAMERA_M, SIM_CAMERA_RIGHT, SIM_CAMERA_UP, SIM_CAMERA_FOVY_DEG = (0, -1.14, 0.6), (1, 0, 0), (0, 0.65, 0.76), 34
 
 
 def base_frame(model: str) -> str:

@@ -36,8 +36,8 @@ SIMULATED_ARM = "jaco2"
 
 
 def arm_name(setting: str) -> str:
-    """The arm that a value of `arm:=` stands for, as an action space names it."""
-    name = setting.lower()
+    """The arm that a value of `arm:=` stands for, as an action space names it. A lab's goes by its class."""
+    name = setting.rpartition(":")[2].lower()
     return SIMULATED_ARM if name == "sim" else name
 
 

@@ -9,7 +9,7 @@ import mujoco
 
 from adp_ros.arms import description
 from adp_ros.files import URDF
-from adp_ros.sim import props
+from adp_ros.sim import camera_pose, props
 
 ROBOT = description.BASE_MODEL
 REPORTED_JOINTS = description.joint_names(ROBOT)
@@ -59,9 +59,9 @@ def build_model() -> mujoco.MjModel:
     scene = mujoco.MjSpec.from_string(TABLE)
     scene.worldbody.add_camera(
         name="scene",
-        pos=description.SIM_CAMERA_M,
-        xyaxes=[*description.SIM_CAMERA_RIGHT, *description.SIM_CAMERA_UP],
-        fovy=description.SIM_CAMERA_FOVY_DEG,
+        pos=camera_pose.POSITION_M,
+        xyaxes=[*camera_pose.RIGHT, *camera_pose.UP],
+        fovy=camera_pose.FOVY_DEG,
     )
     scene.worldbody.add_frame().attach_body(arm.body(description.base_frame(ROBOT)), PREFIX, "")
     scene.body(f"{PREFIX}{ROBOT}_link_6").add_camera(

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from adp_ros import jpeg
-from adp_ros.arms import description
 from adp_ros.control.chunks import Chunk
 from adp_ros.control.poses import Array
 from adp_ros.settings import Settings
+from adp_ros.sim import camera_pose
 
 OPEN_RGB, CLOSED_RGB, EDGE_RGB = (80, 235, 120), (255, 170, 30), (20, 20, 20)
 NEAREST_M = 0.02  # in front of the lens
@@ -31,12 +31,12 @@ class Lens:
             return cls(np.array(pose[:3]), Rotation.from_rotvec(pose[3:]), np.array(settings.camera_intrinsics))
         if settings.camera_views:
             return None
-        right, up = np.array(description.SIM_CAMERA_RIGHT), np.array(description.SIM_CAMERA_UP)
+        right, up = np.array(camera_pose.RIGHT), np.array(camera_pose.UP)
         rotation, _ = Rotation.align_vectors([right, up], [[1, 0, 0], [0, -1, 0]])
         width, height = jpeg.FRAME_SIZE
-        focal = height / 2 / math.tan(math.radians(description.SIM_CAMERA_FOVY_DEG) / 2)
+        focal = height / 2 / math.tan(math.radians(camera_pose.FOVY_DEG) / 2)
         centre = (width - 1) / 2, (height - 1) / 2
-        return cls(np.array(description.SIM_CAMERA_M), rotation, np.array([focal, focal, *centre]))
+        return cls(np.array(camera_pose.POSITION_M), rotation, np.array([focal, focal, *centre]))
 
     def project(self, points_m: Array) -> Array | None:
         """Base-frame points as pixels, unless one is behind the lens."""
