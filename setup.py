@@ -39,7 +39,6 @@ setup(
     ],
     install_requires=[
         *(line for line in ROBOT_REQUIREMENTS if not line.startswith("#")),
-        "accelerate>=1.10",
         "huggingface-hub>=0.30",
         "peft>=0.18",
         "safetensors>=0.4",
