@@ -67,7 +67,11 @@ class Registry:
 PRUNING_METHODS = Registry(
     "pruning",
     "adp_ros.policy.pruning:PruningMethod",
-    {"adp": "adp_ros.policy.pruning.adp:Adp"},
+    {
+        "adp": "adp_ros.policy.pruning.adp:Adp",
+        "random": "adp_ros.policy.pruning.controls:Random",
+        "reversed": "adp_ros.policy.pruning.controls:Reversed",
+    },
 )
 GATES = Registry(
     "gate",

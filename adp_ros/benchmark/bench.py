@@ -12,16 +12,16 @@ from adp_ros.benchmark import hardware, stock, synthetic
 from adp_ros.benchmark.flops import counted_flops
 from adp_ros.control.poses import Array
 from adp_ros.policy import Policy, Prediction
-from adp_ros.policy.build import empty_model, fill
 from adp_ros.policy.engine import make_engine
-from adp_ros.policy.layout import stored_tensors
 from adp_ros.policy.memory import weight_bytes
 from adp_ros.policy.model import Model
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.pruning import nearly_same, view_quotas
+from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
+from adp_ros.policy.weights import empty_model, fill, stored_tensors
 
 BASELINES = {"full": "stock", "pruned": "stock_pruned"}
 OBSERVATIONS = 3  # taken in turn, so that a graph that ignored its inputs would disagree with stock
@@ -44,7 +44,7 @@ class Bench:
         model = fill(empty_model(shape), self._model.get_parameter, self._model.device, precision)
         actions, proprio = Quantiles.unchanged(ACTION_VALUES), Quantiles.unchanged(shape.proprio_values)
         engine = make_engine(model, precision, compile)
-        policy = Policy(engine, self._text, actions, proprio, None)
+        policy = Policy(engine, self._text, actions, proprio, None, Adp)
         for count in views:
             hardware.forget_peak(model.device)
             table = self._table(policy, precision, count)

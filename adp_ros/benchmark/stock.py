@@ -21,10 +21,11 @@ from torch.nn import functional as F
 
 from adp_ros.control.poses import Array
 from adp_ros.policy import Prediction
-from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, TOWERS
+from adp_ros.policy.checkpoint import HEAD, PROPRIO
 from adp_ros.policy.pruning import Quotas
 from adp_ros.policy.shape import ACTION_TOKENS, ACTION_VALUES, Shape, TowerShape
 from adp_ros.policy.stopwatch import Stopwatch
+from adp_ros.policy.weights import LLAMA, TOWERS
 
 # From transformers' names, in its older and newer spellings, to the checkpoint's.
 _TOWER_NAMES = [

@@ -24,7 +24,6 @@ from adp_ros.control.poses import Array
 from adp_ros.display.token_overlay import TokenOverlay
 from adp_ros.display.video import Video
 from adp_ros.evaluation.outcomes import Ledger, Outcome
-from adp_ros.evaluation.ranking import ranked
 from adp_ros.evaluation.rollout import Scene, SimRollout
 from adp_ros.files import PACKAGE
 from adp_ros.policy import Policy
@@ -72,7 +71,10 @@ class Player:
         policy, settings, started_s = self.policy, variant.over(self._settings), time.perf_counter()
         seed = hash((scene.seed, *scene.task.name.encode())) % 2**32  # so an episode is the same in any process
         gate = MotionGate(replace(variant.gate_config(self._settings), seed=seed))
-        planner, sight = make_planner(settings, policy.session(), self.space, gate), TokenOverlay()
+        pruning = None if variant.ranking == "top" else variant.ranking
+        if variant.layer:
+            pruning = f"adp_ros.policy.pruning.controls:Layer{variant.layer}"
+        planner, sight = make_planner(settings, policy.session(pruning, seed), self.space, gate), TokenOverlay()
         totals: Counter[str] = Counter()
         reasons: Counter[str] = Counter()
 
@@ -90,8 +92,7 @@ class Player:
                 sight.add(stamp_s, plan.kept or [], policy.shape.grid, CROP_SIDE if self.space.center_crop else 1)
                 video.add(stamp_s, sight.dim(frame), f"Simulator | {scene.task.instruction} | {plan.reason}")
 
-        with ranked(policy.model, variant.ranking, variant.layer, seed):
-            outcome, time_s = self.stage.play(scene, planner, settings, count)
+        outcome, time_s = self.stage.play(scene, planner, settings, count)
         costs = int(totals["pruned"]), totals["dropped"] / policy.visual_tokens, totals["flops"] / 1e9
         wall_s = time.perf_counter() - started_s
         return Outcome(

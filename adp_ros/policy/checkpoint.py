@@ -15,8 +15,10 @@ from torch import Tensor
 
 from adp_ros.errors import AdpError
 from adp_ros.files import checkpoint_folder
-from adp_ros.policy.layout import HEAD, PROPRIO
 
+# These two are files of their own. Their names prefix their tensors' names here.
+HEAD = "action_head"
+PROPRIO = "proprio_projector"
 # No Python files, which we never run, and no LoRA adapter, which the shards already contain.
 HUB_FILES = ["*.json", "model*.safetensors", "*_checkpoint.pt", "action_space.yaml"]
 # What a fine-tuned checkpoint inherits, so that the official code can load it too.

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from adp_ros.policy import pruning
 from adp_ros.policy.head import Head
 from adp_ros.policy.llama import Layer, Llama
+from adp_ros.policy.pruning import Quotas
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
 from adp_ros.policy.towers import Mlp, Tower
 
-Together: TypeAlias = Callable[[Callable[[], Tensor], Callable[[], Tensor]], tuple[Tensor, Tensor]]
+RunTowers: TypeAlias = Callable[[Callable[[], Tensor], Callable[[], Tensor]], tuple[Tensor, Tensor]]
 
 
-def in_turn(first: Callable[[], Tensor], second: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+def run_in_turn(first: Callable[[], Tensor], second: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
     """The plain way to run the two towers."""
     return first(), second()
 
@@ -45,7 +46,8 @@ class Model(nn.Module):
         super().__init__()
         self.shape = shape
         self.towers = nn.ModuleList(Tower(shape, tower) for tower in shape.towers)
-        self.projector = Mlp(sum(t.width for t in shape.towers), shape.projector_width, shape.width, shape.width)
+        feature_width = sum(tower.width for tower in shape.towers)
+        self.projector = Mlp(feature_width, shape.projector_width, shape.width, shape.width)
         self.proprio = Mlp(shape.proprio_values, shape.width, shape.width) if shape.proprio_values else None
         self.llama = Llama(shape)
         self.head = Head(shape)
@@ -63,42 +65,40 @@ class Model(nn.Module):
         rest = torch.cat([text[:, 1:-1], placeholders, text[:, -1:]], dim=1)
         return Prompt(text[:, :1], rest, pruning.score_vector(first_layer, text))
 
-    def encode_images(self, pixels: Tensor, together: Together = in_turn) -> Tensor:
+    def encode_images(self, pixels: Tensor, run_towers: RunTowers = run_in_turn) -> Tensor:
         """(batch, views, size, size, 3) uint8 to (batch, views * tokens, width)."""
-        first, second = (partial(tower, pixels.flatten(0, 1)) for tower in self.towers)
-        features = torch.cat(together(first, second), dim=-1)
+        images = pixels.flatten(0, 1)
+        first = partial(self.towers[0], images)
+        second = partial(self.towers[1], images)
+        features = torch.cat(run_towers(first, second), dim=-1)
         return self.projector(features).reshape(len(pixels), -1, self.shape.width)
 
-    def select_tokens(self, visual: Tensor, prompt: Prompt, quotas: pruning.Quotas | None) -> Tensor | None:
+    def select_tokens(self, visual: Tensor, prompt: Prompt, quotas: Quotas | None) -> Tensor | None:
+        """ADP's choice for a whole batch, which training needs."""
         if quotas is None:
             return None
-        return pruning.select(pruning.scores(visual, prompt.score_vector, self.shape.norm_eps), quotas)
+        scores = pruning.scores(visual, prompt.score_vector, self.shape.norm_eps)
+        return pruning.select(scores, quotas)
 
     def run_llm(self, visual: Tensor, kept: Tensor | None, prompt: Prompt, proprio: Tensor | None) -> Tensor:
         """The 56 states that the head reads. Positions are counted after pruning."""
         return self.llama(self.sequence(visual, kept, prompt, proprio))
 
     def sequence(self, visual: Tensor, kept: Tensor | None, prompt: Prompt, proprio: Tensor | None) -> Tensor:
-        parts = [prompt.first, visual if kept is None else visual.take_along_dim(kept[..., None], dim=1)]
+        """Llama's input: BOS, the kept visual tokens, proprio and the rest of the prompt."""
+        if kept is not None:
+            visual = visual.take_along_dim(kept[..., None], dim=1)
+        parts = [prompt.first, visual]
         if proprio is not None:
             assert self.proprio is not None
             parts.append(self.proprio(proprio.to(visual.dtype))[:, None])
-        return torch.cat([*parts, prompt.rest], dim=1)
+        parts.append(prompt.rest)
+        return torch.cat(parts, dim=1)
 
-    def forward(
-        self,
-        pixels: Tensor,
-        prompt: Prompt,
-        proprio: Tensor | None,
-        quotas: pruning.Quotas | None,
-        end_stage: Callable[[str], None] = lambda name: None,
-        together: Together = in_turn,
-    ) -> ModelOutputs:
-        visual = self.encode_images(pixels, together)
-        end_stage("vision")
+    def forward(self, pixels: Tensor, prompt: Prompt, proprio: Tensor | None, quotas: Quotas | None) -> ModelOutputs:
+        """A batch in one go, for training and for counting FLOPs. A policy's calls go through `engine.Runner`."""
+        visual = self.encode_images(pixels)
         kept = self.select_tokens(visual, prompt, quotas)
-        end_stage("scoring")
         states = self.run_llm(visual, kept, prompt, proprio)
         actions = self.head(states).float()
-        end_stage("llm")
         return ModelOutputs(actions, kept, visual, states)

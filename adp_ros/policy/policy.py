@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +17,15 @@ from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.instruction import check_instruction
 from adp_ros.jpeg import MAX_FRAME_SIDE
+from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy import memory, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
-from adp_ros.policy.engine import Engine, make_engine
+from adp_ros.policy.engine import Engine, PassSpec, Runner, make_engine
+from adp_ros.policy.model import Prompt
 from adp_ros.policy.precision import choose_device, choose_precision
 from adp_ros.policy.preprocess import jpeg_step
-from adp_ros.policy.pruning import view_quotas
-from adp_ros.policy.runner import Job, Runner
+from adp_ros.policy.pruning import PruningMethod, view_quotas
+from adp_ros.policy.pruning.checks import check_indices, state_layout
 from adp_ros.policy.session import Session
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
@@ -40,20 +43,35 @@ class Prediction:
     kept: list[int] | None  # ascending indices into all views' tokens; None if nothing was pruned
     stages_s: dict[str, float]  # preprocessing, vision, scoring, llm and other, which add up to the whole call
     sequence: int = 0  # the tokens that entered Llama
+    llm_flops: int = 0  # by the paper's formula, with any unpruned layers that the pruning method ran
 
 
 class Policy:
     """Made by `Policy.load`. One thread at a time may use it."""
 
     def __init__(
-        self, engine: Engine, text: Text, actions: Quantiles, proprio: Quantiles | None, space: ActionSpace | None
+        self,
+        engine: Engine,
+        text: Text,
+        actions: Quantiles,
+        proprio: Quantiles | None,
+        space: ActionSpace | None,
+        method_class: type[PruningMethod],
     ) -> None:
-        self.model, self.shape, self.device = engine.model, engine.model.shape, engine.model.device
-        self.text, self.action_space = text, space
+        self.model = engine.model
+        self.shape = engine.model.shape
+        self.device = engine.model.device
+        self.text = text
+        self.action_space = space
         self.own_action_space = space  # what the checkpoint states, whatever the user chose
         self.fingerprint = ""  # of the checkpoint's files
-        self._engine, self._actions, self._proprio = engine, actions, proprio
-        self._runners: dict[tuple[str, Job], Runner] = {}  # the least recently used first
+        self._engine = engine
+        self._actions = actions
+        self._proprio = proprio
+        self._method_class = method_class
+        self._runners: dict[tuple[str, PassSpec], Runner] = {}  # the least recently used first
+        # The reference is weak, or a dropped policy would hold its weights until the next garbage collection.
+        self._own_session = Session(weakref.proxy(self), method_class, seed=0)
 
     @classmethod
     def load(
@@ -65,8 +83,10 @@ class Policy:
         stats_key: str | None = None,
         action_space: str | Path | None = None,
         compile: bool = True,
+        pruning: str = "adp",
     ) -> "Policy":
         """Load a folder or a Hub name. `auto` is CUDA in bfloat16 where there is a GPU, else the CPU in float32."""
+        method_class = PRUNING_METHODS.load(pruning)
         where = choose_device(device)
         precision = choose_precision(dtype, where)
         opened = Checkpoint(locate(checkpoint))
@@ -86,7 +106,8 @@ class Policy:
                 f"The action space has proprio, but proprio_projector--*_checkpoint.pt is missing from "
                 f"{opened.folder}. Restore it, or use an action space with `proprio: none`."
             )
-        policy = cls(make_engine(model, precision, compile), Text.load(opened), actions, proprio, space)
+        engine = make_engine(model, precision, compile)
+        policy = cls(engine, Text.load(opened), actions, proprio, space, method_class)
         policy.own_action_space = own_space
         policy.fingerprint = opened.fingerprint()
         return policy
@@ -103,18 +124,20 @@ class Policy:
             stats_key=settings.stats_key,
             action_space=settings.action_space,
             compile=settings.compile,
+            pruning=settings.pruning,
         )
 
     @property
     def visual_tokens(self) -> int:
         """Before pruning, over the action space's views."""
-        return self.shape.view_tokens * (len(self.action_space.views) if self.action_space else 1)
+        views = len(self.action_space.views) if self.action_space else 1
+        return self.shape.view_tokens * views
 
     def session(self, pruning: str | None = None, seed: int = 0) -> Session:
         """A new run of calls, with this policy's pruning method or the one that is named."""
-        return Session(self)
+        method_class = self._method_class if pruning is None else PRUNING_METHODS.load(pruning)
+        return Session(self, method_class, seed)
 
-    @torch.inference_mode()
     def predict(
         self,
         images: Sequence[Array | bytes],
@@ -125,48 +148,80 @@ class Policy:
         center_crop: bool = True,
     ) -> Prediction:
         """`images` are RGB uint8 or JPEG bytes, scene first. `proprio` is raw. `keep` is a share of the tokens."""
+        return self._own_session.predict(images, instruction, proprio, keep, view_weights, center_crop)
+
+    def predict_with(
+        self,
+        method: PruningMethod,
+        images: Sequence[Array | bytes],
+        instruction: str,
+        proprio: ArrayLike | None,
+        keep: float,
+        view_weights: Sequence[float] | None,
+        center_crop: bool,
+    ) -> Prediction:
+        """One call, for a `Session` that has checked the inputs and started the method."""
         started_s = time.perf_counter()
-        self._check_images(images)
         quotas = view_quotas(keep, len(images), self.shape.view_tokens, view_weights)
-        state = self._normalise_proprio(proprio)
+        normalised_proprio = self._normalise_proprio(proprio)
         frames = jpeg_step(images, self.shape.image_size)
-        job = Job(tuple(frame.shape[:2] for frame in frames), bool(center_crop), state is not None, quotas)
-        inputs = frames + ([] if state is None else [state])
+        spec = PassSpec(
+            frame_sizes=tuple(frame.shape[:2] for frame in frames),
+            center_crop=bool(center_crop),
+            has_proprio=normalised_proprio is not None,
+            quotas=quotas,
+            method_class=type(method),
+            state_layout=state_layout(method, self.device),
+        )
+        inputs = list(frames)
+        if normalised_proprio is not None:
+            inputs.append(normalised_proprio)
         decoded_s = time.perf_counter()
 
         with memory.explained(self.model, self.device):
-            runner = self._runner(instruction, job, inputs)
-            normalised, kept = runner(inputs)
-        actions = self._actions.restore(normalised[0].cpu().numpy().astype(float))
+            runner = self._runner(instruction, spec, inputs, method)
+            normalised_actions, answer = runner(inputs, method)
+
+        all_visual_tokens = len(frames) * self.shape.view_tokens
+        full_sequence = 1 + all_visual_tokens + int(spec.has_proprio) + runner.prompt.rest.shape[1]
+        kept = None
+        sequence = full_sequence
+        extra_flops = 0
+        if answer is not None:
+            kept = answer.tolist()
+            check_indices(method, kept, all_visual_tokens)
+            sequence -= all_visual_tokens - len(kept)
+            extra_flops = self.shape.llm_flops(full_sequence) * method.extra_layers // self.shape.layers
+        actions = self._actions.restore(normalised_actions[0].cpu().numpy().astype(float))
         if not np.isfinite(actions).all():
             raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
-        tokens = None if kept is None else kept[0].tolist()
 
         stages_s = runner.stopwatch.stages_s(decoded_s)
         stages_s["preprocessing"] += decoded_s - started_s
-        visual = len(tokens) if tokens else len(frames) * self.shape.view_tokens
-        return Prediction(actions, tokens, stages_s, 1 + visual + job.has_proprio + runner.prompt.rest.shape[1])
+        return Prediction(actions, kept, stages_s, sequence, self.shape.llm_flops(sequence) + extra_flops)
 
-    def _runner(self, instruction: str, job: Job, inputs: Sequence[Array]) -> Runner:
-        check_instruction(instruction)
-        runner = self._runners.pop((instruction, job), None)
+    def _runner(self, instruction: str, spec: PassSpec, inputs: Sequence[Array], method: PruningMethod) -> Runner:
+        runner = self._runners.pop((instruction, spec), None)
         if runner is None:
             if len(self._runners) == MAX_RUNNERS:
-                del self._runners[next(iter(self._runners))]
-            known = next((old.prompt for (text, _), old in self._runners.items() if text == instruction), None)
-            prompt = known or self.model.prompt(torch.tensor([self.text.token_ids(instruction)], device=self.device))
-            runner = self._engine.runner(prompt, job, inputs)
-        self._runners[instruction, job] = runner
+                least_recently_used = next(iter(self._runners))
+                del self._runners[least_recently_used]
+            runner = self._engine.runner(self._prompt(instruction), spec, inputs, method)
+        self._runners[instruction, spec] = runner
         return runner
 
-    def _check_images(self, images: Sequence[Array | bytes]) -> None:
-        for image in (image for image in images if not isinstance(image, bytes)):
-            is_rgb = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
-            if not is_rgb or not 0 < min(image.shape[:2]) <= max(image.shape[:2]) <= MAX_FRAME_SIDE:
-                raise AdpError(
-                    f"images must be a list of RGB uint8 arrays of shape (height, width, 3), up to {MAX_FRAME_SIDE} "
-                    f"pixels a side. One is {getattr(image, 'dtype', type(image).__name__)} {np.shape(image)}."
-                )
+    def _prompt(self, instruction: str) -> Prompt:
+        for (known_instruction, _), runner in self._runners.items():
+            if known_instruction == instruction:
+                return runner.prompt
+        token_ids = torch.tensor([self.text.token_ids(instruction)], device=self.device)
+        return self.model.prompt(token_ids)
+
+    def check_inputs(self, images: Sequence[Array | bytes], instruction: str) -> None:
+        check_instruction(instruction)
+        for image in images:
+            if not isinstance(image, bytes):
+                _check_frame(image)
         if self.action_space and len(images) != len(self.action_space.views):
             views = ", ".join(self.action_space.views)
             raise AdpError(f"Got {len(images)} image(s), but the action space has the views: {views}. Give one each.")
@@ -185,3 +240,14 @@ class Policy:
         if values.shape != (self.shape.proprio_values,) or not np.isfinite(values).all():
             raise AdpError(f"proprio must be {self.shape.proprio_values} finite numbers; got {values.tolist()}.")
         return self._proprio.normalise(values)[None].astype(np.float32)
+
+
+def _check_frame(image: Array) -> None:
+    is_rgb = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
+    if is_rgb and all(0 < side <= MAX_FRAME_SIDE for side in image.shape[:2]):
+        return
+    kind = getattr(image, "dtype", type(image).__name__)
+    raise AdpError(
+        f"images must be a list of RGB uint8 arrays of shape (height, width, 3), up to {MAX_FRAME_SIDE} "
+        f"pixels a side. One is {kind} {np.shape(image)}."
+    )

@@ -6,38 +6,52 @@ that one stage's rounding is not amplified by the next.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from adp_ros.control.poses import Array
 from adp_ros.policy.precision import Precision
-from adp_ros.policy.pruning import nearly_same
-from adp_ros.policy.runner import Runner
+from adp_ros.policy.pruning import PruningMethod, nearly_same
+from adp_ros.policy.pruning.checks import scratch_copy, select_checked, state_tensors
+
+if TYPE_CHECKING:
+    from adp_ros.policy.engine import Runner
 
 
-def find_disagreement(runner: Runner, inputs: Sequence[Array], precision: Precision) -> str | None:
-    """What differs by more than rounding explains, or None."""
+def find_disagreement(
+    runner: "Runner", inputs: Sequence[Array], method: PruningMethod, precision: Precision
+) -> str | None:
+    """What differs by more than rounding explains, or None. The method's state is left as it is."""
     model = runner.model
-    actions, kept = runner(inputs)
+    fast_method = scratch_copy(method)
+    plain_method = scratch_copy(method)
+    actions, kept = runner(inputs, fast_method)
     fast = runner.last_pass
     assert fast is not None
     with torch.compiler.set_stance("force_eager"):
         pixels, proprio = runner.prepare(runner.to_device(inputs))
         plain_visual = model.encode_images(pixels)
-        plain_kept = model.select_tokens(fast.visual, runner.prompt, runner.job.quotas)
-        plain_states = model.run_llm(fast.visual, kept, runner.prompt, proprio)
+        call = runner.pruning_call(fast.visual, proprio)
+        plain_kept = None if kept is None else select_checked(plain_method, call)
+        plain_states = model.run_llm(fast.visual, fast.kept, runner.prompt, proprio)
         plain_actions = model.head(fast.states)
+        plain_method.observe(call, None if fast.kept is None else fast.kept[0])
 
     errors = {
         "visual tokens": relative_error(fast.visual, plain_visual),
         "hidden states": relative_error(fast.states, plain_states),
         "actions": relative_error(actions, plain_actions),
     }
+    for name, plain_tensor in state_tensors(plain_method).items():
+        fast_tensor = getattr(fast_method, name)
+        # A method may mark what it has not seen yet with infinity or NaN.
+        errors[f"stored `{name}` values"] = relative_error(_finite(fast_tensor), _finite(plain_tensor))
     for name, error in errors.items():
         if not error <= precision.stage_tolerance:  # also true of NaN
             return f"its {name} have a relative error of {error:.2g}, and the limit is {precision.stage_tolerance:g}"
-    if kept is not None and plain_kept is not None and not nearly_same(kept[0].tolist(), plain_kept[0].tolist()):
+    if kept is not None and plain_kept is not None and not nearly_same(kept.tolist(), plain_kept.tolist()):
         return "it keeps other tokens"
     return None
 
@@ -46,3 +60,7 @@ def relative_error(values: Tensor, reference: Tensor) -> float:
     difference = (values.float() - reference.float()).norm()
     size = reference.float().norm().clamp(min=torch.finfo(torch.float32).tiny)
     return float(difference / size)
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.float().nan_to_num(nan=0.0, posinf=0.0, neginf=0.0)

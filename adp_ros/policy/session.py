@@ -4,20 +4,28 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from adp_ros.control.poses import Array
+from adp_ros.policy.pruning import PruningMethod
 
 if TYPE_CHECKING:
     from adp_ros.policy.policy import Policy, Prediction
 
 
 class Session:
-    """Holds what a pruning method remembers between calls. Sessions share the weights, and never each other's state."""
+    """Holds what a pruning method remembers between calls. Sessions share weights and graphs, but never that state."""
 
-    def __init__(self, policy: "Policy") -> None:
+    def __init__(self, policy: "Policy", method_class: type[PruningMethod], seed: int) -> None:
         self._policy = policy
+        self._method_class = method_class
+        self._seed = seed
+        self._method: PruningMethod | None = None
+        self._instruction = ""
+        self._views = 0
 
+    @torch.inference_mode()
     def predict(
         self,
         images: Sequence[Array | bytes],
@@ -27,22 +35,43 @@ class Session:
         view_weights: Sequence[float] | None = None,
         center_crop: bool = True,
     ) -> "Prediction":
-        return self._policy.predict(images, instruction, proprio, keep, view_weights, center_crop)
+        """As `Policy.predict`. A new instruction or number of views starts the pruning method afresh."""
+        self._policy.check_inputs(images, instruction)
+        if self._method is None or instruction != self._instruction or len(images) != self._views:
+            method = self._method_class()
+            method.start(self._policy.model, len(images), self._seed)
+            self._method = method
+            self._instruction = instruction
+            self._views = len(images)
+        return self._policy.predict_with(self._method, images, instruction, proprio, keep, view_weights, center_crop)
 
     def reset(self) -> None:
         """Forget all earlier calls."""
+        self._method = None
 
     def warm_up(self, instruction: str, keeps: Sequence[float], frame_size: tuple[int, int] = (480, 640)) -> float:
-        """Run each token count once, so that no later call pays for the first. Returns the slowest's seconds."""
+        """Run each token count once, so that no later call pays for the first. Returns the slowest call's seconds.
+
+        `frame_size` is the height and width. The session's own state is left as it was.
+        """
         space = self._policy.action_space
-        values = self._policy.shape.proprio_values
-        proprio = np.zeros(values) if values and not (space and space.proprio == "none") else None
-        weights, crop = (space.view_weights, space.center_crop) if space else (None, True)
+        proprio_values = self._policy.shape.proprio_values
+        proprio = np.zeros(proprio_values) if proprio_values else None
+        view_counts = [1, 2]
+        view_weights = None
+        center_crop = True
+        if space:
+            view_counts = [len(space.views)]
+            view_weights = space.view_weights
+            center_crop = space.center_crop
+            if space.proprio == "none":
+                proprio = None
+
         frame = np.random.default_rng(0).integers(256, size=(*frame_size, 3), dtype=np.uint8)
-        times_s = []
-        for keep in keeps:
-            for views in [len(space.views)] if space else (1, 2):
-                prediction = self.predict([frame] * views, instruction, proprio, keep, weights, crop)
-                times_s.append(sum(prediction.stages_s.values()))
-        self.reset()
-        return max(times_s)
+        scratch = Session(self._policy, self._method_class, self._seed)
+        slowest_s = 0.0
+        for views in view_counts:
+            for keep in keeps:
+                prediction = scratch.predict([frame] * views, instruction, proprio, keep, view_weights, center_crop)
+                slowest_s = max(slowest_s, sum(prediction.stages_s.values()))
+        return slowest_s

@@ -1,23 +1,51 @@
-"""Build a model from a checkpoint. Every stored tensor is either loaded or known to be unused."""
+"""Between a checkpoint and a model: the stored names of our parameters, the model's shape, and its weights.
+
+Every stored tensor is either loaded or known to be unused.
+"""
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from adp_ros.errors import AdpError
-from adp_ros.policy.build import empty_model, fill
-from adp_ros.policy.checkpoint import REFETCH, Checkpoint
-from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, TOWERS, UNUSED, stored_shapes
-from adp_ros.policy.memory import check_fit
+from adp_ros.policy import memory
+from adp_ros.policy.checkpoint import HEAD, PROPRIO, REFETCH, Checkpoint
 from adp_ros.policy.model import Model
-from adp_ros.policy.precision import Precision
+from adp_ros.policy.precision import Precision, eight_bit_weights, quantise
 from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
 
 FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
 DEFAULT_ROPE_THETA = 10000.0
 PUBLIC_TOWERS = ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"]
+
+TOWERS = ("vision_backbone.featurizer", "vision_backbone.fused_featurizer")
+LLAMA = "language_model.model"
+
+_RENAMES = [
+    (r"^towers\.0", TOWERS[0]),
+    (r"^towers\.1", TOWERS[1]),
+    (r"^llama", LLAMA),
+    (r"^head\.blocks\.(\d+)", r"head.mlp_resnet_blocks.\1.ffn"),
+    (r"^head", f"{HEAD}.model"),
+    (r"^proprio", PROPRIO),
+    (r"patch_embed", "patch_embed.proj"),
+    (r"(\.blocks\.\d+)\.(qkv|proj)", r"\1.attn.\2"),
+    (r"(ls\d)$", r"\1.scale_factor"),
+    (r"embed_tokens$", "embed_tokens.weight"),
+    (r"\.o\.", ".self_attn.o_proj."),
+    (r"\.down\.", ".mlp.down_proj."),
+]
+_FUSED = {
+    r"(?<=\d\.)qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    r"gate_up": ("mlp.gate_proj", "mlp.up_proj"),
+    r"prefix$": ("cls_token", "reg_token"),
+}
+# Stored, but without effect on the actions. So is each tower's last block.
+UNUSED = re.compile(r"language_model\.lm_head\.weight|vision_backbone\.\w+\.(norm|attn_pool)\..+")
 
 
 def load_model(checkpoint: Checkpoint, device: torch.device, precision: Precision) -> Model:
@@ -25,13 +53,66 @@ def load_model(checkpoint: Checkpoint, device: torch.device, precision: Precisio
     model = empty_model(shape)
     sources = {name: stored_shapes(name, tuple(value.shape)) for name, value in model.state_dict().items()}
     _check_tensors(checkpoint, shape, {name: size for _, parts in sources.values() for name, size in parts.items()})
-    check_fit(model, precision, device)
+    memory.check_fit(model, precision, device)
 
-    def read(name: str) -> torch.Tensor:
+    def read(name: str) -> Tensor:
         axis, parts = sources[name]
         return torch.cat([checkpoint.tensors[part]().to(device) for part in parts], dim=axis)
 
     return fill(model, read, device, precision)
+
+
+def empty_model(shape: Shape) -> Model:
+    """Shapes without values."""
+    with torch.device("meta"):
+        return Model(shape).requires_grad_(False).eval()
+
+
+def fill(model: Model, read: Callable[[str], Tensor], device: torch.device, precision: Precision) -> Model:
+    """`read` gives a parameter by name. One that is already on the device in the right dtype is shared, not copied."""
+    small = eight_bit_weights(model, precision)
+    with memory.explained(model, device):
+        for buffer_name, buffer in model.named_buffers():
+            owner, _, leaf = buffer_name.rpartition(".")
+            setattr(model.get_submodule(owner), leaf, buffer.to(device))
+        for name in model.state_dict():
+            owner, _, leaf = name.rpartition(".")
+            module = model.get_submodule(owner)
+            setattr(module, leaf, nn.Parameter(read(name).to(device, precision.dtype), requires_grad=False))
+            if name in small:
+                assert isinstance(module, nn.Linear)
+                quantise(module, precision)
+    return model
+
+
+def stored_names(name: str) -> list[str]:
+    """The checkpoint tensors that, joined in this order, make up one of our parameters."""
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    for pattern, parts in _FUSED.items():
+        if re.search(pattern, name):
+            return [re.sub(pattern, part, name) for part in parts]
+    return [name]
+
+
+def stored_shapes(name: str, shape: tuple[int, ...]) -> tuple[int, dict[str, tuple[int, ...]]]:
+    """The axis along which a parameter's stored parts join, and the shape of each."""
+    names = stored_names(name)
+    if name.endswith("prefix"):
+        return 1, {names[0]: (1, 1, shape[2]), names[1]: (1, shape[1] - 1, shape[2])}
+    return 0, dict.fromkeys(names, (shape[0] // len(names), *shape[1:]))
+
+
+def stored_tensors(model: Model) -> dict[str, Tensor]:
+    """Views of a model's parameters under their stored names. Each tower's unused last block repeats its first."""
+    tensors: dict[str, Tensor] = {}
+    for name, value in model.state_dict().items():
+        axis, parts = stored_shapes(name, tuple(value.shape))
+        tensors |= zip(parts, value.split([size[axis] for size in parts.values()], dim=axis), strict=True)
+    for prefix, tower in zip(TOWERS, model.shape.towers, strict=True):
+        first, last = f"{prefix}.blocks.0.", f"{prefix}.blocks.{tower.blocks}."
+        tensors |= {name.replace(first, last): value for name, value in tensors.items() if name.startswith(first)}
+    return tensors
 
 
 def _check_tensors(checkpoint: Checkpoint, shape: Shape, needed: dict[str, tuple[int, ...]]) -> None:

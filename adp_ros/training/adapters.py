@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adp_ros.policy.layout import stored_names
 from adp_ros.policy.model import Model
+from adp_ros.policy.weights import stored_names
 from adp_ros.training.export import write_tensors
 from adp_ros.training.folder import write_json
 

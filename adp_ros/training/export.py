@@ -14,11 +14,10 @@ from torch import Tensor
 
 from adp_ros.control import action_space
 from adp_ros.policy import statistics
-from adp_ros.policy.checkpoint import BASE_FILES, INDEX, Checkpoint
-from adp_ros.policy.layout import HEAD, PROPRIO, stored_tensors
+from adp_ros.policy.checkpoint import BASE_FILES, HEAD, INDEX, PROPRIO, Checkpoint
 from adp_ros.policy.model import Model
 from adp_ros.policy.text import Text
-from adp_ros.policy.weights import FORMAT
+from adp_ros.policy.weights import FORMAT, stored_tensors
 from adp_ros.training.folder import REPORT, write_json
 
 SHARD_VALUES = 10**9  # one shard is in memory at a time: 2 GB in bfloat16

@@ -15,8 +15,7 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.policy import statistics
-from adp_ros.policy.checkpoint import Checkpoint
-from adp_ros.policy.layout import HEAD, PROPRIO
+from adp_ros.policy.checkpoint import HEAD, PROPRIO, Checkpoint
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles

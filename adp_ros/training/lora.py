@@ -12,14 +12,14 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
-from adp_ros.policy.checkpoint import BASE_FILES, REFETCH, Checkpoint, locate
+from adp_ros.policy.checkpoint import BASE_FILES, HEAD, PROPRIO, REFETCH, Checkpoint, locate
 from adp_ros.policy.head import Head
-from adp_ros.policy.layout import HEAD, LLAMA, PROPRIO, stored_names
 from adp_ros.policy.llama import Layer
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.text import Text
 from adp_ros.policy.towers import Block, Mlp
+from adp_ros.policy.weights import LLAMA, stored_names
 from adp_ros.training import adapters, augment, export
 from adp_ros.training.inherit import BaseRanges
 from adp_ros.training.recipe import Batch, Recipe, l1, predict, tensor

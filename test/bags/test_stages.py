@@ -20,6 +20,7 @@ from adp_ros.nodes.driver import Driver
 from adp_ros.nodes.inference import Inference
 from adp_ros.policy import policy
 from adp_ros.policy.model import Model
+from adp_ros.policy.pruning.adp import Adp
 from adp_ros.ros import launching, topics
 from adp_ros.ros.node import GraphNode
 from adp_ros.settings import resolve
@@ -31,7 +32,7 @@ DELAYS_MS = {
     "planning": (History, "window", 7),
     "preprocessing": (policy, "jpeg_step", 9),
     "vision": (Model, "encode_images", 17),
-    "scoring": (Model, "select_tokens", 2),
+    "scoring": (Adp, "select", 2),
     "llm": (Model, "run_llm", 23),
     "packing": (ActionSpace, "to_base_twists", 11),
     "chunk transport": (Driver, "_on_chunk", 4),

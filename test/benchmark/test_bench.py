@@ -14,15 +14,13 @@ from adp_ros.benchmark import synthetic
 from adp_ros.benchmark.flops import counted_flops
 from adp_ros.benchmark.stock import Stock
 from adp_ros.cli.main import main
-from adp_ros.policy.build import empty_model
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.engine import CompiledEngine
 from adp_ros.policy.head import Head
-from adp_ros.policy.layout import stored_tensors
 from adp_ros.policy.llama import rotary_table
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.text import Text
-from adp_ros.policy.weights import read_shape
+from adp_ros.policy.weights import empty_model, read_shape, stored_tensors
 
 VARIANTS = {"stock", "stock_pruned", "full", "pruned"}
 
@@ -74,7 +72,7 @@ def test_times_from_a_fallen_back_path_say_so_and_fail_the_benchmark(monkeypatch
 
 
 def test_a_mode_that_fails_costs_only_its_own_tables(monkeypatch, capsys):
-    monkeypatch.setattr("adp_ros.policy.build.quantise", mock.Mock(side_effect=torch.OutOfMemoryError))
+    monkeypatch.setattr("adp_ros.policy.weights.quantise", mock.Mock(side_effect=torch.OutOfMemoryError))
     assert main(["bench", "--all", "--runs", "1", "dtype:=bfloat16", "compute:=cpu"]) == 1
     printed = capsys.readouterr().out
     assert "2 view(s), bfloat16" in printed and "int8 failed: Out of memory" in printed

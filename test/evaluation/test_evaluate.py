@@ -7,16 +7,13 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-import torch
 
 from adp_ros.cli.main import main
 from adp_ros.control import Gate
 from adp_ros.control.action_space import FILE
 from adp_ros.evaluation import rollout
 from adp_ros.evaluation.outcomes import Outcome, summarise
-from adp_ros.evaluation.ranking import ranked
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.policy import Policy
 from adp_ros.sim.tasks import meant_by
 
 
@@ -98,22 +95,6 @@ def test_the_ablations_make_a_table_and_a_plot(adp, tmp_path, monkeypatch):
     costs = [rows[name]["llm_gflops"] for name in ("paper, keep 0.3", "paper, keep 0.5", "paper, layer 1")]
     assert costs == sorted(set(costs)) and costs[1] < rows["unpruned"]["llm_gflops"]
     assert rows["always pruned"]["pruned_share"] == 1
-
-
-def test_rankings_differ_and_leave_the_model_as_it_was(micro, frames):
-    policy = Policy.load(micro, "cpu")
-
-    def kept(*how):
-        with ranked(policy.model, *how, seed=0):
-            return set(policy.predict(frames[:1], "cube on plate", np.zeros(8), keep=0.5).kept)
-
-    top = kept("top", 0)
-    assert kept("reversed", 0) == set(range(16)) - top and kept("random", 0) != top != kept("top", 2)
-    with torch.no_grad():  # a first layer that adds nothing, and a second that scores as it did
-        first, second = policy.model.llama.layers[:2]
-        second.load_state_dict(first.state_dict())
-        first.o.weight.zero_(), first.down.weight.zero_()
-    assert kept("top", 1) == top == kept("top", 0)
 
 
 def test_the_periodic_control_spends_its_share_evenly():

@@ -6,17 +6,17 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from adp_ros.policy.cuda_graph import GraphRunner
+from adp_ros.policy.runner import Job, Runner
 from common import MICRO
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from adp_ros.policy import Policy
-from adp_ros.policy.build import empty_model
-from adp_ros.policy.cuda_graph import GraphRunner
 from adp_ros.policy.engine import CompiledEngine
 from adp_ros.policy.precision import PRECISIONS
-from adp_ros.policy.runner import Job, Runner
+from adp_ros.policy.weights import empty_model
 
 SIZES = ((48, 64), (56, 56))
 

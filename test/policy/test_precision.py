@@ -10,9 +10,9 @@ from common import MICRO
 from adp_ros.benchmark.synthetic import random_model
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy, memory
-from adp_ros.policy.build import empty_model
 from adp_ros.policy.precision import PRECISIONS, choose_precision
 from adp_ros.policy.shape import SHAPE_7B
+from adp_ros.policy.weights import empty_model
 
 CPU = torch.device("cpu")
 

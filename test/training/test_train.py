@@ -21,11 +21,10 @@ from adp_ros.cli.main import main
 from adp_ros.control.action_space import FILE, ActionSpace
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
-from adp_ros.policy.build import empty_model
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.shape import SHAPE_7B
-from adp_ros.policy.weights import load_model
+from adp_ros.policy.weights import empty_model, load_model
 from adp_ros.training import adapters, augment, export, inherit, lora, recordings
 from adp_ros.training.batches import Batches
 from adp_ros.training.folder import RunFolder

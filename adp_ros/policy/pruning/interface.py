@@ -1,0 +1,58 @@
+"""What a pruning method is given, and what it must answer. examples/pruning_method.py is a whole one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from torch import Tensor
+
+from adp_ros.policy.pruning import tokens
+
+if TYPE_CHECKING:
+    from adp_ros.policy.model import Model, Prompt
+
+
+@dataclass(frozen=True)
+class PruningCall:
+    """One call of the policy, between the vision towers and Llama. Read its tensors, but never change them."""
+
+    model: "Model"
+    visual: Tensor  # (tokens, width): the views one after another, each row by row
+    prompt: "Prompt"
+    proprio: Tensor | None  # (1, values), normalised
+    quotas: tokens.Quotas  # how many tokens each view may keep; in a full call, all of them
+
+    def text_scores(self) -> Tensor:
+        """(tokens,): how much the instruction attends to each token in Llama's first layer. ADP ranks by this."""
+        return tokens.scores(self.visual[None], self.prompt.score_vector, self.model.shape.norm_eps)[0]
+
+    def best(self, scores: Tensor) -> Tensor:
+        """The indices of the tokens with the highest of these (tokens,) scores, up to each view's quota."""
+        return tokens.select(scores, self.quotas)
+
+
+class PruningMethod(ABC):
+    """Chooses the visual tokens that enter Llama in a pruned call. The gate decides which calls are pruned.
+
+    Each session makes its own object, with no arguments, and a new one for each episode or instruction.
+    So keep what you remember in attributes of `self`.
+
+    With `static_shapes = True`, a GPU records the method once in a CUDA graph, and then replays its tensor
+    operations without running its Python. That is much faster, and has three rules:
+    - Each attribute is a tensor on `model.device`, which `start` makes and whose shape and dtype stay, or a constant.
+    - `select` returns exactly `sum(call.quotas)` indices.
+    - Nothing is drawn at random or read from a tensor into Python, as `.item()` and `if tensor:` do.
+    """
+
+    static_shapes: ClassVar[bool] = False
+    extra_layers: ClassVar[int] = 0  # of Llama, which `select` runs on the unpruned sequence; for the count of FLOPs
+
+    def start(self, model: "Model", views: int, seed: int) -> None:  # noqa: B027
+        """Set up the state, before the first call. That call may be a pruned one."""
+
+    @abstractmethod
+    def select(self, call: PruningCall) -> Tensor:
+        """In a pruned call: an int64 vector of distinct indices into `call.visual`, at most `sum(call.quotas)`."""
+
+    def observe(self, call: PruningCall, kept: Tensor | None) -> None:  # noqa: B027
+        """Update the state, at the end of every call. `kept` is None in a full one."""
