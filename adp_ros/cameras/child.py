@@ -17,14 +17,14 @@ from adp_ros.processes import block_sigint, die_with_parent, module_arguments
 EXIT_S = 0.5  # for it to leave DDS, which frees its shared memory
 
 
-class Child:
+class CameraSubprocess:
     """The camera node's end. The thread that makes it must live as long as the child should."""
 
     def __init__(self, module: str, name: str, namespace: str, environment: dict[str, str]) -> None:
-        self.pipe, theirs = Pipe()
-        command = [sys.executable, *module_arguments(module), str(theirs.fileno()), name, namespace]
-        with theirs, block_sigint():
-            self._process = subprocess.Popen(command, env=os.environ | environment, pass_fds=[theirs.fileno()])
+        self.pipe, child_end = Pipe()
+        command = [sys.executable, *module_arguments(module), str(child_end.fileno()), name, namespace]
+        with child_end, block_sigint():
+            self._process = subprocess.Popen(command, env=os.environ | environment, pass_fds=[child_end.fileno()])
 
     def close(self) -> None:
         self._process.terminate()

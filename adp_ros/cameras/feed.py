@@ -3,9 +3,10 @@
 from adp_ros.control.poses import Array
 
 FAULTS = ("camera_unplugged", "camera_silent", "camera_late", "camera_frozen")  # the gravest first
+ROW_STRIDE = 4  # comparing every fourth row is enough to notice a frozen picture
 
 
-class Feed:
+class FeedHealth:
     """What is known of one view's camera. One thread may add frames while another asks. Times are monotonic."""
 
     def __init__(self, source: str, timeout_s: float, max_age_s: float, can_freeze: bool) -> None:
@@ -22,7 +23,7 @@ class Feed:
         self._fresh_s: float | None = None
 
     def add(self, frame: Array, age_s: float, now_s: float) -> None:
-        sample = frame[::4].tobytes() if self._can_freeze else b""
+        sample = frame[::ROW_STRIDE].tobytes() if self._can_freeze else b""
         if sample != self._sample or not self._can_freeze:
             self._sample = sample
             self._changed_s = now_s

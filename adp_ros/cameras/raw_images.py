@@ -14,7 +14,7 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
-from adp_ros.cameras.child import Child, run_child
+from adp_ros.cameras.child import CameraSubprocess, run_child
 from adp_ros.control.poses import Array
 from adp_ros.ros import images
 
@@ -23,7 +23,7 @@ RESTART_S = 1.0
 QUEUED_FRAMES = 4
 
 
-class RawImages:
+class RawImagePublisher:
     """The camera node's end, which never makes its caller wait."""
 
     def __init__(self, node: Node, topics: list[str], environment: dict[str, str]) -> None:
@@ -49,8 +49,8 @@ class RawImages:
     def close(self) -> None:
         self._child.close()
 
-    def _start(self) -> Child:
-        child = Child(__name__, "camera_raw", self._node.get_namespace(), self._environment)
+    def _start(self) -> CameraSubprocess:
+        child = CameraSubprocess(__name__, "camera_raw", self._node.get_namespace(), self._environment)
         child.pipe.send(self._topics)
         return child
 

@@ -11,7 +11,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
 from adp_ros import jpeg
-from adp_ros.cameras.child import Child, run_child
+from adp_ros.cameras.child import CameraSubprocess, run_child
 from adp_ros.control.poses import Array
 from adp_ros.control.stamps import MessageAge
 from adp_ros.errors import AdpError
@@ -27,7 +27,7 @@ class CameraTopic:
 
     def __init__(self, view: str, namespace: str, topic: str, own_clock: bool, environment: dict[str, str]) -> None:
         self._topic = topic
-        self._child = Child(__name__, f"camera_{view}_input", namespace, environment)
+        self._child = CameraSubprocess(__name__, f"camera_{view}_input", namespace, environment)
         self._child.pipe.send((topic, own_clock))
 
     def frames(self) -> Iterator[tuple[float, Array]]:
@@ -45,7 +45,7 @@ class CameraTopic:
         self._child.close()
 
 
-class Relay:
+class FrameRelay:
     """Passes each message on as a frame of our size."""
 
     def __init__(self, node: Node, camera: Connection, topic: str, own_clock: bool) -> None:
@@ -71,10 +71,12 @@ class Relay:
         self._sent_s = time.monotonic()
 
 
-def subscribe(node: Node, topic: str, relay: Relay) -> None:
+def subscribe(node: Node, topic: str, relay: FrameRelay) -> None:
     """The publisher tells the type, and whether it can be reliable, without which large frames are often lost."""
-    while not (sources := node.get_publishers_info_by_topic(topic)):
+    sources = node.get_publishers_info_by_topic(topic)
+    while not sources:
         time.sleep(LOOK_S)
+        sources = node.get_publishers_info_by_topic(topic)
     if sources[0].topic_type not in MESSAGE_TYPES:
         raise AdpError(f"{topic} carries {sources[0].topic_type}. Name an Image or CompressedImage topic.")
     reliability = ReliabilityPolicy.BEST_EFFORT
@@ -89,7 +91,7 @@ def relay_forever(node: Node, camera: Connection) -> None:
     executor = SingleThreadedExecutor()
     executor.add_node(node)
     try:
-        subscribe(node, topic, Relay(node, camera, topic, own_clock))
+        subscribe(node, topic, FrameRelay(node, camera, topic, own_clock))
         while True:
             executor.spin_once(timeout_sec=LOOK_S)
     except AdpError as error:

@@ -31,31 +31,37 @@ def launch(settings: Settings, video_path: Path | None = None) -> dict[str, Any]
     if settings.has_model and find_spec("torch") is None:
         raise ModuleNotFoundError(name="torch")
     with connected(settings):
-        from adp_ros.display.screen import Screen
+        from adp_ros.display.screen import StatusScreen
         from adp_ros.display.video import Video
-        from adp_ros.ros.monitor import Monitor
+        from adp_ros.nodes.monitor import Monitor
 
         video = Video(video_path) if video_path else None
         monitor = Monitor(settings.namespace, settings.arm, video)
-        with closing(Screen(monitor.line)) as screen, monitor.spinning() as spun:
-            error = supervise(settings, screen.log_descriptor, spun.done)
-        saved = video is not None and video.close()
-        spun.result()
-        return monitor.summary() | {"video": str(video_path) if saved else None, "error": error}
+        with closing(StatusScreen(monitor.status_line)) as screen, monitor.spinning() as monitoring:
+            error = supervise(settings, screen.log_descriptor, monitoring.done)
+        has_video = video is not None and video.close()
+        monitoring.result()  # raises what the monitor's thread raised
+        return monitor.summary() | {"video": str(video_path) if has_video else None, "error": error}
 
 
 def describe(result: dict[str, Any]) -> str:
     lines = []
     if result["calls"] > 1:
-        task_time = f", in {result['task_time_s']:.1f} s" if result["successes"] else ""
+        if result["episodes"]:
+            outcome = f"{result['successes']} of {result['episodes']} simulated episodes succeeded"
+            if result["successes"]:
+                outcome += f", in {result['task_time_s']:.1f} s"
+            lines.append(f"Outcome:   {outcome}")
         medians = ", ".join(f"{name.replace('_', ' ')} {ms:.1f}" for name, ms in result["median_ms"].items())
-        outcome = f"Outcome:   {result['successes']} of {result['episodes']} simulated episodes succeeded{task_time}"
         lines += [
-            *([outcome] if result["episodes"] else []),
             f"Chunks:    {result['calls']} at {result['rate_hz']:.1f} Hz",
             f"Pruned:    {result['pruned_share']:.0%} of calls; the gate switched {result['gate_switches']} times",
             f"Median ms: {medians}",
         ]
-    lines += [f"Saved:     {result['saved']} demonstration(s)"] if result["saved"] else []
-    lines += [f"{name.title() + ':':<10} {result[name]}" for name in ("video", "error") if result[name]]
+    if result["saved"]:
+        lines.append(f"Saved:     {result['saved']} demonstration(s)")
+    if result["video"]:
+        lines.append(f"Video:     {result['video']}")
+    if result["error"]:
+        lines.append(f"Error:     {result['error']}")
     return "\n".join(lines) or "Ended before the arm moved."

@@ -15,9 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = resolve(given_settings(options) | {"role": "teleop"})
     result = launch(settings)
-    return {"dataset": settings.dataset} | {key: result[key] for key in ("saved", "total", "error")}
+    return {"dataset": settings.dataset, "saved": result["saved"], "total": result["total"], "error": result["error"]}
 
 
 def describe(result: dict[str, Any]) -> str:
-    done = f"Saved {result['saved']} episode(s); {result['dataset']} now has {result['total']}."
-    return "\n".join(filter(None, [done if result["total"] is not None else "Nothing was recorded.", result["error"]]))
+    if result["total"] is None:
+        lines = ["Nothing was recorded."]
+    else:
+        lines = [f"Saved {result['saved']} episode(s); {result['dataset']} now has {result['total']}."]
+    if result["error"]:
+        lines.append(result["error"])
+    return "\n".join(lines)

@@ -18,7 +18,7 @@ LOGGED_STATUS_S = 1.0  # where the output is no terminal
 CLOSE_S = 1.0
 
 
-class Screen:
+class StatusScreen:
     def __init__(self, status: Callable[[], str]) -> None:
         self._status = status
         self._lines: deque[str] = deque(maxlen=HELD_LINES)

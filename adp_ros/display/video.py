@@ -10,6 +10,11 @@ from adp_ros.jpeg import FRAME_SIZE
 
 FRAMES_PER_S = 10
 MAX_GAP_S = 2.0  # a longer pause is cut short
+CAPTION_HEIGHT_PX = 34
+CAPTION_LEFT_PX = 12
+CAPTION_BASELINE_PX = 11  # above the lower edge
+FONT_SCALE = 0.6
+WHITE = (255, 255, 255)
 
 
 class Video:
@@ -28,10 +33,9 @@ class Video:
             if not self._writer.isOpened():
                 raise AdpError(f"Cannot write the video {self.path}. Choose a folder that you can write to.")
         image = cv2.cvtColor(frame, cv2.COLOR_RGB2BGR)
-        image[-34:] = 0
-        cv2.putText(
-            image, caption, (12, len(image) - 11), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA
-        )
+        image[-CAPTION_HEIGHT_PX:] = 0
+        origin = (CAPTION_LEFT_PX, len(image) - CAPTION_BASELINE_PX)
+        cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, FONT_SCALE, WHITE, 1, cv2.LINE_AA)
         self._written_until_s = max(self._written_until_s, stamp_s - MAX_GAP_S)
         while self._written_until_s < stamp_s - 0.5 / FRAMES_PER_S:
             self._writer.write(image)

@@ -12,6 +12,8 @@ from contextlib import suppress
 from adp_ros.errors import AdpError, explain
 from adp_ros.processes import ENDING_SIGNALS, die_with_parent
 
+SPIN_S = 0.05  # the longest that a signal goes unnoticed
+
 
 def never_wait_for_the_log() -> None:
     """A launcher whose own output is blocked stops reading ours. Then we lose lines, and not the arm's next tick."""
@@ -24,7 +26,7 @@ def main(name: str) -> int:
     # The handlers only take note, so a signal never cuts a command to the arm in half.
     signals: list[int] = []
     for number in ENDING_SIGNALS:
-        signal.signal(number, lambda number, _: signals.append(number))
+        signal.signal(number, lambda received, _: signals.append(received))
     die_with_parent()
     never_wait_for_the_log()
 
@@ -34,13 +36,15 @@ def main(name: str) -> int:
 
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
-        node = getattr(importlib.import_module(f"adp_ros.nodes.{name}"), name.title())()
+        module = importlib.import_module(f"adp_ros.nodes.{name}")
+        node_class = getattr(module, name.title())
+        node = node_class()
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         gc.freeze()  # a full collection of what start-up made would pause the loop
         try:
             while not signals and not node.done:
-                executor.spin_once(timeout_sec=0.05)
+                executor.spin_once(timeout_sec=SPIN_S)
         finally:
             node.close()
             failure = node.failure  # read first: a worker thread may trip over the node's end

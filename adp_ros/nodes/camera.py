@@ -9,8 +9,8 @@ from sensor_msgs.msg import CompressedImage, JointState
 
 from adp_ros import jpeg
 from adp_ros.cameras import capture
-from adp_ros.cameras.feed import FAULTS, Feed
-from adp_ros.cameras.raw_images import RawImages
+from adp_ros.cameras.feed import FAULTS, FeedHealth
+from adp_ros.cameras.raw_images import RawImagePublisher
 from adp_ros.cameras.topic import CameraTopic
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
@@ -27,15 +27,15 @@ class Camera(GraphNode):
     def __init__(self) -> None:
         super().__init__("camera")
         self._started_s = time.monotonic()
-        self._feeds: dict[str, Feed] = {}
-        self._logged: dict[str, str] = {}
+        self._feeds: dict[str, FeedHealth] = {}
+        self._logged_faults: dict[str, str] = {}
         self._camera_topics: list[CameraTopic] = []
         self._jpegs = {
             view: self.create_publisher(CompressedImage, topics.jpeg(view), images.JPEG_DEPTH) for view in CAMERAS
         }
         self._raw_topics = {view: self.resolve_topic_name(topics.image(view)) for view in CAMERAS}
         environment = discovery.environment(self.settings, shared_memory=True)
-        self._raw = RawImages(self, list(self._raw_topics.values()), environment)
+        self._raw = RawImagePublisher(self, list(self._raw_topics.values()), environment)
         self.in_background(self._raw.send_forever)
 
         for view, source in self.settings.camera_sources.items():
@@ -50,12 +50,13 @@ class Camera(GraphNode):
             self._sim = SimCamera()
             self._add_feed("scene", "the simulator", can_freeze=False)
             self.create_subscription(JointState, topics.SIM_STATE, self._render, 1)
-        self.beat(self._heartbeat)
+        self.send_heartbeats(self._heartbeat)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         faults = {view: fault for view, fault in self._faults().items() if fault != "camera_frozen"}
         text = ", ".join(f"{view}: {fault}" for view, fault in faults.items()) or "streaming"
-        return text, {f"{view}_frames": feed.frames for view, feed in self._feeds.items()}, not faults
+        frame_counts = {f"{view}_frames": feed.frames for view, feed in self._feeds.items()}
+        return text, frame_counts, not faults
 
     def close(self) -> None:
         self._raw.close()
@@ -64,13 +65,14 @@ class Camera(GraphNode):
 
     def _add_feed(self, view: str, source: str, can_freeze: bool = True) -> None:
         timeout_s = self.settings.camera_timeout_s
-        self._feeds[view] = Feed(source, timeout_s, self.settings.max_frame_age_s, can_freeze)
+        self._feeds[view] = FeedHealth(source, timeout_s, self.settings.max_frame_age_s, can_freeze)
 
     def _faults(self) -> dict[str, str]:
         faults = {view: feed.fault(time.monotonic()) for view, feed in self._feeds.items()}
         return {view: fault for view, fault in faults.items() if fault}
 
     def _heartbeat(self) -> str | None:
+        """None until every camera has sent a frame."""
         for feed in self._feeds.values():
             if feed.frames:
                 continue
@@ -81,14 +83,18 @@ class Camera(GraphNode):
                 )
             return None
         faults = self._faults()
-        for view, fault in faults.items() - self._logged.items():
+        self._log_new_faults(faults)
+        if faults:
+            gravest = min(faults.values(), key=FAULTS.index)
+            return f"camera/{gravest}"
+        return "camera"
+
+    def _log_new_faults(self, faults: dict[str, str]) -> None:
+        for view, fault in faults.items() - self._logged_faults.items():
             feed = self._feeds[view]
             state = f"{feed.age_s:.2f} s late" if fault == "camera_late" else fault.removeprefix("camera_")
             self.get_logger().warning(f"The {view} camera, {feed.source}, is {state}.")
-        self._logged = faults
-        if faults:
-            return f"camera/{min(faults.values(), key=FAULTS.index)}"
-        return "camera"
+        self._logged_faults = faults
 
     def _is_watched_raw(self, view: str) -> bool:
         return bool(self.count_subscribers(self._raw_topics[view]))
@@ -122,8 +128,8 @@ class Camera(GraphNode):
             time.sleep(REOPEN_S)
 
     def _read_topic(self, view: str, topic: str) -> None:
-        own_topics = [*self._raw_topics.values(), *(publisher.topic_name for publisher in self._jpegs.values())]
-        if topic in own_topics:
+        jpeg_topics = [publisher.topic_name for publisher in self._jpegs.values()]
+        if topic in jpeg_topics or topic in self._raw_topics.values():
             raise AdpError(f"{topic} is this node's own output. Name your camera's topic.")
         own_clock = self.settings.camera_clock == "own"
         environment = discovery.environment(self.settings)

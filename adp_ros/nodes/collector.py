@@ -8,59 +8,84 @@ from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from adp_ros.control.action_space import FILE, RECIPE, ActionSpace
+from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.stops import State
 from adp_ros.datasets.collection import Collection, DiskError
 from adp_ros.errors import AdpError
-from adp_ros.files import BUNDLED_POLICY, CONFIG, user_path
-from adp_ros.instruction import check_instruction
+from adp_ros.files import CONFIG, user_path
+from adp_ros.instruction import clean_instruction
 from adp_ros.ros import decode, encode, topics
 from adp_ros.ros.node import LATCHED, GraphNode
 from adp_ros.ros.service import offer
+from adp_ros.settings import Settings
 
 QUEUED = 200  # messages of a topic, while the disk is slow
 REPORT_S = 0.2
 
 
+def first_instruction(settings: Settings) -> str:
+    """What episodes are stored under, until a policy or a person names a task. A real arm has no default."""
+    if settings.instruction:
+        return settings.instruction
+    if not settings.is_simulated:
+        return ""
+    from adp_ros.sim.task import meant_by  # a real arm needs no MuJoCo
+
+    return meant_by(None).instruction
+
+
 class Collector(GraphNode):
     def __init__(self) -> None:
         super().__init__("collector")
-        settings, self._simulated = self.settings, self.settings.is_simulated
-        self._collection = collection = Collection(user_path(str(settings.dataset)), self.get_namespace())
-        self._alone, self._views = settings.role == "teleop", settings.camera_views or ["scene"]
-        self._instruction = settings.instruction or ActionSpace.read(BUNDLED_POLICY / FILE).instruction
-        self._status: dict[str, str] = {}
-        self._old_seed = self._seed = self._label = self._note = ""
+        settings = self.settings
+        self._collection = Collection(user_path(str(settings.dataset)), self.get_namespace())
+        self._has_policy = settings.role != "teleop"
+        self._views = settings.camera_views or ["scene"]
+        self._instruction = first_instruction(settings)
+        self._driver_status: dict[str, str] = {}
+        self._episode_instruction = ""
+        self._episode_seed = ""  # of the simulator's scene; empty on a real arm
+        self._finished_seed = ""
+        self._note = ""  # the answer to the last order
 
         kinds = {name: topics.RECORDED[name] for name in topics.ARM_STREAMS}
         if settings.device != "joystick":  # whose commands we never see
             kinds[topics.ACTION] = topics.RECORDED[topics.CHUNK]
-        for topic, kind in (kinds | {topics.jpeg(view): topics.JPEG_KIND for view in self._views}).items():
-            self.create_subscription(encode.of_kind(kind), topic, partial(self._store, topic, kind), QUEUED, raw=True)
+        for view in self._views:
+            kinds[topics.jpeg(view)] = topics.JPEG_KIND
+        for topic, kind in kinds.items():
+            store = partial(self._store, topic, kind)
+            self.create_subscription(encode.message_class(kind), topic, store, QUEUED, raw=True)
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
-        self.create_subscription(String, topics.INSTRUCTION, lambda message: self._instruct(message.data), 4)
-        if not self._alone:
-            self.create_subscription(
-                String, topics.RUN, lambda m: self._instruct(decode.run(m)["instruction"]), LATCHED
-            )
+        self.create_subscription(String, topics.INSTRUCTION, self._on_instruction, 4)
+        if self._has_policy:
+            self.create_subscription(String, topics.RUN, self._on_run, LATCHED)
         self._reports = self.create_publisher(DiagnosticArray, topics.COLLECTION, 10)
         self._reset = self.create_client(Trigger, "reset")
         orders: dict[str, Callable[[], str]] = {
-            "record": collection.record,
+            "record": self._collection.record,
             "save": partial(self._save, "success"),
             "fail": partial(self._save, "failure"),
-            "discard": collection.discard,
-            "redo": collection.redo,
+            "discard": self._collection.discard,
+            "redo": self._collection.redo,
         }
         for name in topics.EPISODE_ORDERS:
-            offer(self, topics.episode(name), partial(self._obey, orders[name], name != "record"))
-        self.every(REPORT_S, self._follow)
+            offer(self, topics.episode(name), partial(self._obey, orders[name], ends_episode=name != "record"))
+        self.every(REPORT_S, self._update)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
-        collection, saved = self._collection, len(self._collection.saved)
-        values = {"phase": collection.phase, "saved": saved, "wanted": self.settings.episodes or ""}
-        values |= {"total": collection.earlier + saved, "length_s": f"{collection.length_s:.1f}", "note": self._note}
-        return collection.phase, values | {"instruction": self._instruction}, True
+        collection = self._collection
+        saved = len(collection.saved)
+        values = {
+            "phase": collection.phase,
+            "saved": saved,
+            "wanted": self.settings.episodes or "",
+            "total": collection.earlier + saved,
+            "length_s": f"{collection.length_s:.1f}",
+            "note": self._note,
+            "instruction": self._instruction,
+        }
+        return collection.phase, values, True
 
     def close(self) -> None:
         if self._collection.phase in ("recording", "ended"):
@@ -72,29 +97,40 @@ class Collector(GraphNode):
     def _store(self, topic: str, kind: str, cdr: bytes) -> None:
         self._collection.store(topic, kind, time.time_ns(), cdr)
 
-    def _instruct(self, text: str) -> None:
+    def _on_instruction(self, message: String) -> None:
+        self._set_instruction(message.data)
+
+    def _on_run(self, message: String) -> None:
+        self._set_instruction(decode.run(message)["instruction"])
+
+    def _set_instruction(self, text: str) -> None:
         try:
-            check_instruction(text.strip())
+            self._instruction = clean_instruction(text)
         except AdpError as error:
             self.get_logger().error(f"{error} The task is unchanged.")
         else:
-            self._instruction = text.strip()
-            self._follow()
+            self._update()
 
     def _on_status(self, message: DiagnosticArray) -> None:
-        self._status = decode.report(message)
-        self._follow()
+        self._driver_status = decode.report(message)
+        self._update()
 
-    def _follow(self) -> None:
-        status, collection, seed = self._status, self._collection, self._status.get("seed", "")
-        watching = self.settings.device == "joystick"
-        if collection.phase == "armed":
-            self._seed = seed
-        right_scene = not seed or self._old_seed != seed == self._seed
-        operated = status.get("state") == (State.WAITING if watching else State.TELEOP).value and right_scene
-        collection.follow(operated, watching or status.get("held") == "true", time.monotonic())
-        if collection.phase == "recording":  # a task that is set afterwards is the next episode's
-            self._label = self._instruction
+    def _update(self) -> None:
+        """Start or end the recording as the operator takes or loses the arm, and report."""
+        status = self._driver_status
+        seed = status.get("seed", "")
+        if self._collection.phase == "armed":
+            self._episode_seed = seed
+        is_right_scene = not seed or (seed == self._episode_seed and seed != self._finished_seed)
+        if self.settings.device == "joystick":  # it moves the arm by itself, while the driver waits
+            has_arm = status.get("state") == State.WAITING.value
+            is_held = True
+        else:
+            has_arm = status.get("state") == State.TELEOP.value
+            is_held = status.get("held") == "true"
+        self._collection.follow(has_arm and is_right_scene, is_held, time.monotonic())
+        if self._collection.phase == "recording":  # a task that is set afterwards is the next episode's
+            self._episode_instruction = self._instruction
         self._reports.publish(self.health_report())
 
     def _save(self, outcome: str) -> str:
@@ -102,15 +138,16 @@ class Collector(GraphNode):
         # release would take an episode with more fields in its action space for a damaged one.
         convention = ActionSpace.read(CONFIG / "action_spaces" / "jaco2.yaml")
         space = convention.model_dump(mode="json", exclude={"arm", *RECIPE})
+        made_for = "sim" if self.settings.is_simulated else "real"
         return self._collection.save(
             {
-                "instruction": self._label,
+                "instruction": self._episode_instruction,
                 "outcome": outcome,
-                "action_space": space | {"made_for": "sim" if self._simulated else "real", "views": self._views},
+                "action_space": space | {"made_for": made_for, "views": self._views},
                 "device": self.settings.device,
                 "arm": self.settings.arm,
-                "correction": not self._alone,
-                "seed": int(self._seed) if self._seed else None,
+                "correction": self._has_policy,
+                "seed": int(self._episode_seed) if self._episode_seed else None,
             }
         )
 
@@ -118,14 +155,16 @@ class Collector(GraphNode):
         try:
             self._note = order()
             self.done = len(self._collection.saved) == self.settings.episodes
-            if ends_episode and self._simulated and self._alone:  # a real arm never moves without being asked
-                self._old_seed = self._status.get("seed", "")
+            # Only the simulator is reset, since a real arm never moves without being asked.
+            if ends_episode and self.settings.is_simulated and not self._has_policy:
+                self._finished_seed = self._driver_status.get("seed", "")
                 self._reset.call_async(Trigger.Request())
-            self._follow()
+            self._update()
         except AdpError as error:
             self._note = str(error)
             if isinstance(error, DiskError):
-                self.failure, self.done = error, True
+                self.failure = error
+                self.done = True
             raise
         finally:
             self.get_logger().info(self._note)

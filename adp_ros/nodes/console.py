@@ -23,75 +23,99 @@ from adp_ros.web.console.server import make_app
 from adp_ros.web.console.state import ConsoleState
 
 SHOWN = (topics.STATUS, topics.TRACE, topics.TIMING, topics.CHUNK, topics.COMMANDED_TWIST, topics.MEASURED_POSE)
-OVERLAY_S, CLOSED_AFTER_S, ANSWER_S = 0.1, 2.0, 2.0
+OVERLAY_S = 0.1
+CLOSED_AFTER_S = 2.0  # a page that has asked for nothing for this long counts as closed
+ANSWER_S = 2.0
+ANSWER_POLL_S = 0.005
 
 
 class Console(GraphNode):
     def __init__(self) -> None:
         super().__init__("console")
         os.nice(5)  # the loop comes first
-        settings, address = self.settings, self.settings.console_address
-        assert address
-        listener, self._url = access.listen(*address)
-        remote = ["inference"] if settings.role == "robot" else []
-        self._board = ConsoleState(settings, [*roles.nodes(settings), *remote])
+        settings = self.settings
+        assert settings.console_address
+        host, ports = settings.console_address
+        listener, self._url = access.listen(host, ports)
+        shown_nodes = roles.nodes(settings)
+        if settings.role == "robot":
+            shown_nodes.append("inference")  # which runs on the other machine
+        self._state = ConsoleState(settings, shown_nodes)
         self._asked_s = -math.inf
-        self._watched: dict[str, Subscription] = {}
-        services = ["start", "stop", "home", "recover", *(["reset"] if settings.is_simulated else [])]
-        services += map(topics.episode, topics.EPISODE_ORDERS if settings.dataset else ())
-        self._callers = {name: self.create_client(Trigger, name) for name in services}
+        self._subscribed: dict[str, Subscription] = {}
+        services = ["start", "stop", "home", "recover"]
+        if settings.is_simulated:
+            services.append("reset")
+        if settings.dataset:
+            services += [topics.episode(order) for order in topics.EPISODE_ORDERS]
+        self._clients = {name: self.create_client(Trigger, name) for name in services}
         self._instructions = self.create_publisher(String, topics.INSTRUCTION, 4)
         self._controls = self.create_publisher(Joy, topics.CONSOLE_JOY, 4)
         self._overlays = {view: self.create_publisher(Image, topics.overlay(view), 1) for view in CAMERAS}
         self.create_subscription(String, topics.RUN, partial(self._add, topics.RUN), LATCHED)
         self.every(OVERLAY_S, self._follow_demand)
-        app = make_app(self._board, self)
+        app = make_app(self._state, self)
         self.in_background(partial(web.run_app, app, sock=listener, print=None, access_log=None, handle_signals=False))
         self.get_logger().info(f"Console: {self._url}/{access.token_hint()}")
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
-        return "open" if self._watched else "closed", {"url": self._url}, True
+        text = "open" if self._subscribed else "closed"
+        return text, {"url": self._url}, True
 
     def keep_watching(self) -> None:
         self._asked_s = time.monotonic()
 
     async def call(self, service: str) -> str:
-        if service not in self._callers:
-            raise unknown("service", service, self._callers)
-        caller, end_s = self._callers[service], time.monotonic() + ANSWER_S
-        future = caller.call_async(Trigger.Request())
+        if service not in self._clients:
+            raise unknown("service", service, self._clients)
+        client = self._clients[service]
+        end_s = time.monotonic() + ANSWER_S
+        future = client.call_async(Trigger.Request())
         while not future.done():
             if time.monotonic() > end_s:
-                caller.remove_pending_request(future)
+                client.remove_pending_request(future)
                 raise web.HTTPGatewayTimeout(text=f"No answer to {service}. If the arm moves, cut its power.")
-            await asyncio.sleep(0.005)
-        if not future.result().success:
-            raise AdpError(future.result().message)
-        return str(future.result().message)
+            await asyncio.sleep(ANSWER_POLL_S)
+        reply = future.result()
+        if not reply.success:
+            raise AdpError(reply.message)
+        return str(reply.message)
 
     def instruct(self, instruction: str) -> None:
         if not self._instructions.get_subscription_count():
             raise AdpError("No node is listening for an instruction yet.")
         self._instructions.publish(String(data=instruction))
 
-    def press(self, source: str, axes: list[float], buttons: list[int]) -> None:
+    def send_controls(self, source: str, axes: list[float], buttons: list[int]) -> None:
         self._controls.publish(Joy(header=encode.header(time.time(), source), axes=axes, buttons=buttons))
 
     def _add(self, topic: str, message: Any) -> None:
-        self._board.add(topic, message, time.monotonic())
+        self._state.add(topic, message, time.monotonic())
 
     def _follow_demand(self) -> None:
-        overlaid = [view for view, publisher in self._overlays.items() if publisher.get_subscription_count()]
-        kinds = {}
-        if overlaid or time.monotonic() - self._asked_s < CLOSED_AFTER_S:
-            kinds = {topic: topics.RECORDED[topic] for topic in SHOWN}
-            kinds |= dict.fromkeys([topics.DIAGNOSTICS, topics.COLLECTION], kinds[topics.STATUS])
-            kinds |= {topics.jpeg(view): topics.JPEG_KIND for view in self._board.views()}
-        for topic in self._watched.keys() - kinds.keys():
-            self.destroy_subscription(self._watched.pop(topic))
-        for topic in kinds.keys() - self._watched.keys():  # unreliably, so that no publisher ever waits for us
-            kind = encode.of_kind(kinds[topic])
-            self._watched[topic] = self.create_subscription(kind, topic, partial(self._add, topic), UNRELIABLE)
-        for view in overlaid:
-            if picture := self._board.picture(view, time.monotonic()):
-                self._overlays[view].publish(images.to_image(*picture))
+        watched_views = [view for view, publisher in self._overlays.items() if publisher.get_subscription_count()]
+        if watched_views or time.monotonic() - self._asked_s < CLOSED_AFTER_S:
+            self._subscribe_only_to(self._shown_topics())
+        else:
+            self._subscribe_only_to({})
+        for view in watched_views:
+            picture = self._state.picture(view, time.monotonic())
+            if picture:
+                self._overlays[view].publish(images.to_image(picture.header, picture.frame))
+
+    def _shown_topics(self) -> dict[str, str]:
+        """Each with its message type."""
+        kinds = {topic: topics.RECORDED[topic] for topic in SHOWN}
+        kinds[topics.DIAGNOSTICS] = kinds[topics.STATUS]
+        kinds[topics.COLLECTION] = kinds[topics.STATUS]
+        for view in self._state.views():
+            kinds[topics.jpeg(view)] = topics.JPEG_KIND
+        return kinds
+
+    def _subscribe_only_to(self, kinds: dict[str, str]) -> None:
+        for topic in self._subscribed.keys() - kinds.keys():
+            self.destroy_subscription(self._subscribed.pop(topic))
+        for topic in kinds.keys() - self._subscribed.keys():  # unreliably, so that no publisher ever waits for us
+            message_class = encode.message_class(kinds[topic])
+            on_message = partial(self._add, topic)
+            self._subscribed[topic] = self.create_subscription(message_class, topic, on_message, UNRELIABLE)

@@ -26,37 +26,53 @@ if TYPE_CHECKING:
 DEVICE_TOPICS = {"gamepad": "/joy", "spacemouse": "/spacenav/joy"}
 MIN_GAP_S = 0.005  # spacenav repeats itself a thousand times a second
 SPEED_SHARE = 0.5  # of the limits, at a stick's end
+SILENT_S = 1.0
 
 
 class Teleop(GraphNode):
     def __init__(self) -> None:
         super().__init__("teleop")
-        settings, self._device, self._heard_s = self.settings, str(self.settings.device), -np.inf
-        speeds = SPEED_SHARE * settings.max_speed_m_s, SPEED_SHARE * settings.max_turn_rad_s
-        self._hands: dict[str, devices.Hand] = defaultdict(partial(devices.Hand, *speeds, settings.operator_yaw_deg))
-        self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
+        settings = self.settings
+        self._device = str(settings.device)
+        self._heard_s = -np.inf
         self._steered_s = -np.inf
-        self._seen: dict[str, str] = {}  # of the driver and the collector
+        # The console's keyboard and gamepad work beside the device, so each source has its own state.
+        self._mappers: dict[str, devices.ActionMapper] = defaultdict(self._make_mapper)
+        self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
+        self._reported: dict[str, str] = {}  # the newest values from the driver and the collector
         self._commands = self.create_publisher(MultiDOFJointTrajectory, topics.TELEOP, 4)
-        self._callers = {name: self.create_client(Trigger, topics.episode(name)) for name in topics.EPISODE_ORDERS}
+        self._clients = {name: self.create_client(Trigger, topics.episode(name)) for name in topics.EPISODE_ORDERS}
         for topic in (topics.STATUS, topics.COLLECTION):
-            self.create_subscription(DiagnosticArray, topic, lambda m: self._seen.update(decode.report(m)), 4)
+            self.create_subscription(DiagnosticArray, topic, self._on_report, 4)
         self._topic = settings.device_topic or DEVICE_TOPICS.get(self._device)
         if self._device == "script":
             from adp_ros.sim.script import Script  # an operator needs no MuJoCo
             from adp_ros.sim.tasks import performed_for
 
-            script = Script(task := performed_for(settings.instruction, settings.task))
+            task = performed_for(settings.instruction, settings.task)
+            script = Script(task)
             self.get_logger().info(f"Whatever its wording, the script will {task.instruction}.")
             self.create_subscription(JointState, topics.SIM_STATE, partial(self._play, script), 1)
             return
-        self.create_subscription(Joy, topics.CONSOLE_JOY, lambda m: self._on_joy(m.header.frame_id, m), UNRELIABLE)
+        self.create_subscription(Joy, topics.CONSOLE_JOY, self._on_console_joy, UNRELIABLE)
         if self._device in DEVICE_TOPICS:
             self.create_subscription(Joy, self._topic, partial(self._on_joy, self._device), UNRELIABLE)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
-        silent = self._device in DEVICE_TOPICS and time.monotonic() - self._heard_s > 1
-        return f"nothing on {self._topic}" if silent else self._device, {}, not silent
+        if self._device in DEVICE_TOPICS and time.monotonic() - self._heard_s > SILENT_S:
+            return f"nothing on {self._topic}", {}, False
+        return self._device, {}, True
+
+    def _make_mapper(self) -> devices.ActionMapper:
+        speed_m_s = SPEED_SHARE * self.settings.max_speed_m_s
+        turn_rad_s = SPEED_SHARE * self.settings.max_turn_rad_s
+        return devices.ActionMapper(speed_m_s, turn_rad_s, self.settings.operator_yaw_deg)
+
+    def _on_report(self, message: DiagnosticArray) -> None:
+        self._reported.update(decode.report(message))
+
+    def _on_console_joy(self, message: Joy) -> None:
+        self._on_joy(message.header.frame_id, message)
 
     def _on_joy(self, source: str, message: Joy) -> None:
         """Each message is passed on as it comes, so the driver's one timeout covers the device, DDS and this node."""
@@ -65,33 +81,40 @@ class Teleop(GraphNode):
             advice = "Check the machine's load, and that the clock of the device's machine agrees with ours."
             self.get_logger().warning(f"Ignoring the {source}: {age_s:.2f} s late. {advice}", throttle_duration_sec=5)
             return
-        hand, self._heard_s = self._hands[source], time.monotonic()
-        was_held = hand.held
+        mapper = self._mappers[source]
+        self._heard_s = time.monotonic()
+        was_held = mapper.held
         try:
             reading = devices.read(source, message.axes, message.buttons)
         except AdpError as error:
             self.get_logger().error(str(error), throttle_duration_sec=5)
             return
-        action, pressed = hand.update(reading, self._seen.get("gripper") != "closed")
-        news = hand.held != was_held or "gripper" in reading.buttons
-        if news or (hand.held and self._heard_s - self._steered_s > MIN_GAP_S):  # an idle source lets go for no other
+        is_gripper_open = self._reported.get("gripper") != "closed"
+        action, pressed = mapper.update(reading, is_gripper_open)
+        # An idle source sends nothing, or it would release the arm while another source steers it.
+        has_changed = mapper.held != was_held or "gripper" in reading.buttons
+        is_repeat_due = mapper.held and self._heard_s - self._steered_s > MIN_GAP_S
+        if has_changed or is_repeat_due:
             self._steer(action)
             self._steered_s = self._heard_s
         for button in pressed:
-            is_open = self._seen.get("phase") in ("recording", "ended")
-            self._order("save" if button == "record" and is_open else button)
+            is_episode_open = self._reported.get("phase") in ("recording", "ended")
+            self._order("save" if button == "record" and is_episode_open else button)
 
     def _play(self, script: "Script", state: JointState) -> None:
-        if "phase" in self._seen and self._seen.get("state") in ("waiting", "teleop"):
-            stamp_s, qpos = decode.seconds(state.header.stamp), np.asarray(state.position)
-            action, order = script.step(stamp_s, qpos, int(self._seen["seed"]), self._seen["phase"])
+        if "phase" in self._reported and self._reported.get("state") in ("waiting", "teleop"):
+            stamp_s = decode.seconds(state.header.stamp)
+            qpos = np.asarray(state.position)
+            action, order = script.step(stamp_s, qpos, int(self._reported["seed"]), self._reported["phase"])
             self._steer(action)
             if order:
                 self._order(order)
 
     def _steer(self, action: Array | None) -> None:
-        self._commands.publish(encode.to_actions(encode.header(time.time()), [] if action is None else [action]))
+        """A command without an action says that the operator has let go."""
+        actions = [] if action is None else [action]
+        self._commands.publish(encode.to_actions(encode.header(time.time()), actions))
 
     def _order(self, name: str) -> None:
-        if self._callers[name].service_is_ready():
-            self._callers[name].call_async(Trigger.Request())
+        if self._clients[name].service_is_ready():
+            self._clients[name].call_async(Trigger.Request())

@@ -35,18 +35,28 @@ def connected(settings: Settings, shared_memory: bool = False) -> Iterator[None]
 
 def call(service: str, settings: Settings) -> str:
     """Call one of the driver's services, and return its answer."""
-    drivers_here = stop_socket.drivers_in(settings.namespace) if service == "stop" else []
-    if drivers_here:
-        answers = [stop_socket.stop(address) for address in drivers_here]
-        if not all(answers):
-            raise AdpError("The driver does not answer. It stops once it does. If the arm moves, cut its power.")
-        return "stopped"
+    if service == "stop":
+        drivers_here = stop_socket.drivers_in(settings.namespace)
+        if drivers_here:
+            return _stop_without_dds(drivers_here)
+    return _call_through_dds(service, settings)
+
+
+def _stop_without_dds(drivers: list[stop_socket.StopAddress]) -> str:
+    answers = [stop_socket.stop(address) for address in drivers]
+    if not all(answers):
+        raise AdpError("The driver does not answer. It stops once it does. If the arm moves, cut its power.")
+    return "stopped"
+
+
+def _call_through_dds(service: str, settings: Settings) -> str:
     with connected(settings):
         import rclpy
         from std_srvs.srv import Trigger
 
         node = rclpy.create_node(f"call_{os.getpid()}", namespace=settings.namespace, start_parameter_services=False)
-        client, reply = node.create_client(Trigger, service), None
+        client = node.create_client(Trigger, service)
+        reply = None
         if client.wait_for_service(TIMEOUT_S):
             future = client.call_async(Trigger.Request())
             rclpy.spin_until_future_complete(node, future, timeout_sec=TIMEOUT_S)

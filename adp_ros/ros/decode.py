@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -12,12 +12,17 @@ from adp_ros.control.chunks import CHUNK_STEPS, Chunk
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 
-if TYPE_CHECKING:
-    from adp_ros.bags.reader import Message
-
 FORMAT = 1  # of what our topics hold, as the `run` topic states it
 CHUNK_JOINTS = ["tool", "gripper"]
 SAME_STAMP_S = 1e-5
+SAME_STEP_S = 1e-6
+
+
+class HasStamp(Protocol):
+    def stamp_s(self) -> float: ...
+
+
+StampedMessage = TypeVar("StampedMessage", bound=HasStamp)
 
 
 def seconds(time: Any) -> float:
@@ -29,10 +34,12 @@ def _xyz(vector: Any) -> list[float]:
 
 
 def position_and_quaternion(message: Any) -> list[float]:
-    return [*_xyz(message.pose.position), *_xyz(message.pose.orientation), message.pose.orientation.w]
+    orientation = message.pose.orientation
+    return [*_xyz(message.pose.position), *_xyz(orientation), orientation.w]
 
 
 def pose(message: Any) -> Array:
+    """A position and a rotation vector."""
     values = position_and_quaternion(message)
     return np.array([*values[:3], *Rotation.from_quat(values[3:]).as_rotvec()])
 
@@ -44,25 +51,35 @@ def fingers_rad(joint_state: Any) -> Array:
 def action(message: Any, step: int = 0) -> list[float]:
     """The twist and the gripper of one point."""
     point = message.points[step]
-    return [*_xyz(point.velocities[0].linear), *_xyz(point.velocities[0].angular), point.transforms[1].translation.x]
+    twist = point.velocities[0]
+    gripper = point.transforms[1].translation.x
+    return [*_xyz(twist.linear), *_xyz(twist.angular), gripper]
 
 
 def chunk(message: Any, base_frame: str | None = None) -> Chunk | None:
     """None unless it is 8 evenly spaced steps of our two joints, in the base frame."""
     points = message.points
-    if list(message.joint_names) != CHUNK_JOINTS or (base_frame and message.header.frame_id not in ("", base_frame)):
+    if list(message.joint_names) != CHUNK_JOINTS or len(points) != CHUNK_STEPS:
         return None
-    if len(points) != CHUNK_STEPS or any(not point.velocities or len(point.transforms) < 2 for point in points):
+    if base_frame and message.header.frame_id not in ("", base_frame):
         return None
-    steps_s = [b - a for a, b in pairwise(seconds(point.time_from_start) for point in points)]
-    if max(steps_s) - min(steps_s) > 1e-6:
+    if any(not point.velocities or len(point.transforms) < 2 for point in points):
+        return None
+    starts_s = [seconds(point.time_from_start) for point in points]
+    steps_s = [later_s - earlier_s for earlier_s, later_s in pairwise(starts_s)]
+    if max(steps_s) - min(steps_s) > SAME_STEP_S:
         return None
     rows = [action(message, step) for step in range(CHUNK_STEPS)]
     return Chunk(seconds(message.header.stamp), steps_s[0], np.array(rows))
 
 
 def report(message: Any) -> dict[str, str]:
-    return {pair.key: pair.value for status in message.status for pair in status.values}
+    """The keys and values of a DiagnosticArray."""
+    values = {}
+    for status in message.status:
+        for pair in status.values:
+            values[pair.key] = pair.value
+    return values
 
 
 def run(message: Any) -> dict[str, Any]:
@@ -79,10 +96,12 @@ def run(message: Any) -> dict[str, Any]:
 
 def frame_stamps_s(trace: Any) -> list[float]:
     """Of the frames that a call used, scene first."""
-    return [seconds(trace.header.stamp) + float(ms) / 1e3 for ms in report(trace)["frames_ms"].split()]
+    stamp_s = seconds(trace.header.stamp)
+    offsets_ms = report(trace)["frames_ms"].split()
+    return [stamp_s + float(offset_ms) / 1e3 for offset_ms in offsets_ms]
 
 
-def take_frame(held: "deque[Message]", stamp_s: float) -> "Message | None":
+def take_frame(held: deque[StampedMessage], stamp_s: float) -> StampedMessage | None:
     """The message with this stamp. Those before it are dropped, since no later call uses them."""
     for i, message in enumerate(held):
         if abs(message.stamp_s() - stamp_s) < SAME_STAMP_S:

@@ -1,4 +1,4 @@
-"""From our arrays to standard ROS messages. data/decode.py goes the other way."""
+"""From our arrays to standard ROS messages. decode.py goes the other way."""
 
 from collections.abc import Iterable, Mapping
 from importlib import import_module
@@ -19,7 +19,7 @@ from adp_ros.ros.decode import CHUNK_JOINTS
 LAST_WORDS = Wait(seconds=0.1)  # how long an exiting node waits for its last messages to arrive
 
 
-def of_kind(kind: str) -> Any:
+def message_class(kind: str) -> Any:
     """The class for a name like std_msgs/msg/String."""
     package, _, name = kind.split("/")
     return getattr(import_module(f"{package}.msg"), name)
@@ -30,18 +30,25 @@ def header(stamp_s: float, frame_id: str = "") -> Header:
     return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame_id)
 
 
+def _set_xyz(vector: Any, values: Array) -> None:
+    vector.x = float(values[0])
+    vector.y = float(values[1])
+    vector.z = float(values[2])
+
+
 def to_twist(twist: Array) -> Twist:
     message = Twist()
-    linear, angular = message.linear, message.angular
-    linear.x, linear.y, linear.z, angular.x, angular.y, angular.z = twist.tolist()
+    _set_xyz(message.linear, twist[:3])
+    _set_xyz(message.angular, twist[3:])
     return message
 
 
 def to_pose(stamp: Header, pose: Array) -> PoseStamped:
     message = PoseStamped(header=stamp)
-    position, turn = message.pose.position, message.pose.orientation
-    position.x, position.y, position.z = pose[:3].tolist()
-    turn.x, turn.y, turn.z, turn.w = Rotation.from_rotvec(pose[3:]).as_quat().tolist()
+    quaternion = Rotation.from_rotvec(pose[3:]).as_quat()
+    _set_xyz(message.pose.position, pose[:3])
+    _set_xyz(message.pose.orientation, quaternion[:3])
+    message.pose.orientation.w = float(quaternion[3])
     return message
 
 
@@ -69,9 +76,14 @@ def to_report(
     stamp: Header, name: str, text: str, values: Mapping[str, object], healthy: bool = True
 ) -> DiagnosticArray:
     level = DiagnosticStatus.OK if healthy else DiagnosticStatus.ERROR
-    pairs = [KeyValue(key=k, value=str(v).lower() if isinstance(v, bool) else str(v)) for k, v in values.items()]
+    pairs = [KeyValue(key=key, value=_report_text(value)) for key, value in values.items()]
     return DiagnosticArray(header=stamp, status=[DiagnosticStatus(level=level, name=name, message=text, values=pairs)])
 
 
+def _report_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def since_ms(stamp_s: float, *times_s: float) -> str:
+    """How many milliseconds after the stamp each time lies, as a report's value."""
     return " ".join(f"{(time_s - stamp_s) * 1e3:.3f}" for time_s in times_s)

@@ -32,7 +32,8 @@ ENCODINGS: dict[str, tuple[int, int | None]] = {
 
 
 def to_image(stamp: Header, frame: Array) -> Image:
-    message = Image(header=stamp, height=frame.shape[0], width=frame.shape[1], encoding="rgb8", step=frame.shape[1] * 3)
+    height, width = frame.shape[:2]
+    message = Image(header=stamp, height=height, width=width, encoding="rgb8", step=width * 3)
     message.data = array.array("B", frame.tobytes())  # rclpy would check `bytes` one by one, for 12 ms
     return message
 
@@ -46,22 +47,27 @@ def to_jpeg(stamp: Header, frame: Array) -> CompressedImage:
 
 def from_image(message: Image) -> Array:
     """RGB, and for rgb8 without a copy."""
-    encoding, height, width = message.encoding.lower(), message.height, message.width
+    encoding = message.encoding.lower()
+    height = message.height
+    width = message.width
     if encoding not in ENCODINGS:
         raise AdpError(f"It sends '{message.encoding}' images. Set it to one of: {', '.join(ENCODINGS)}.")
-    depth, conversion = ENCODINGS[encoding]
-    step = message.step or width * depth
-    if not (height and width and step >= width * depth and len(message.data) >= height * step):
+    pixel_bytes, conversion = ENCODINGS[encoding]
+    step = message.step or width * pixel_bytes
+    if not (height and width and step >= width * pixel_bytes and len(message.data) >= height * step):
         raise AdpError(f"Its {width}x{height} {encoding} image has {len(message.data)} bytes, in rows of {step}.")
     rows = np.frombuffer(message.data, np.uint8, height * step).reshape(height, step)
-    frame: Array = rows[:, : width * depth].reshape(height, width, depth)
+    frame: Array = rows[:, : width * pixel_bytes].reshape(height, width, pixel_bytes)
     if encoding == "mono16":
-        frame = frame[..., 0 if message.is_bigendian else 1]
+        high_byte = 0 if message.is_bigendian else 1
+        frame = frame[..., high_byte]
     return frame if conversion is None else cv2.cvtColor(frame, conversion)
 
 
 def from_compressed(message: CompressedImage) -> Array:
-    frame = cv2.imdecode(np.frombuffer(message.data, np.uint8), cv2.IMREAD_COLOR_RGB) if len(message.data) else None
+    frame = None
+    if len(message.data):
+        frame = cv2.imdecode(np.frombuffer(message.data, np.uint8), cv2.IMREAD_COLOR_RGB)
     if frame is None:
         raise AdpError(f"Its '{message.format}' image cannot be decoded. Use JPEG or PNG.")
     # image_transport names the order in which it gave OpenCV the channels, and OpenCV assumed BGR.

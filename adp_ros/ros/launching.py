@@ -42,20 +42,29 @@ def environment(settings: Settings, shared_memory: bool = False) -> dict[str, st
 
 def find_python(module: str) -> str:
     """An interpreter that has this module. The one that runs `ros2 launch` usually lacks our requirements."""
-    built_from = SHARE / "checkout.txt"  # colcon copies the package away from its venv; setup.py leaves this note
-    checkout = Path(built_from.read_text(encoding="utf-8")) if built_from.is_file() else PACKAGE.parent
-    venvs = [checkout / ".venv", *map(Path, filter(None, [os.environ.get("VIRTUAL_ENV")]))]
-    candidates = [*(str(venv / "bin" / "python") for venv in venvs), sys.executable]
-    if chosen := os.environ.get("ADP_PYTHON"):
-        candidates = [chosen]
+    candidates = _python_candidates()
     probe = f"import importlib.util as u, sys; sys.exit(not u.find_spec({module!r}))"
     for python in candidates:
-        if (
-            os.access(python, os.X_OK)
-            and subprocess.run([python, *python_arguments(probe)], check=False).returncode == 0
-        ):
+        if not os.access(python, os.X_OK):
+            continue
+        if subprocess.run([python, *python_arguments(probe)], check=False).returncode == 0:
             return python
     raise AdpError(
         f"Found no Python with {module} among: {', '.join(candidates)}. "
         "Run `make setup` in the checkout, or set ADP_PYTHON to one that has this package's requirements."
     )
+
+
+def _python_candidates() -> list[str]:
+    chosen = os.environ.get("ADP_PYTHON")
+    if chosen:
+        return [chosen]
+    checkout = PACKAGE.parent
+    built_from = SHARE / "checkout.txt"  # colcon copies the package away from its venv; setup.py leaves this note
+    if built_from.is_file():
+        checkout = Path(built_from.read_text(encoding="utf-8"))
+    venvs = [checkout / ".venv"]
+    if os.environ.get("VIRTUAL_ENV"):
+        venvs.append(Path(os.environ["VIRTUAL_ENV"]))
+    pythons = [str(venv / "bin" / "python") for venv in venvs]
+    return [*pythons, sys.executable]

@@ -16,6 +16,7 @@ from adp_ros.ros import decode, encode, topics
 from adp_ros.settings import SPECS, resolve
 
 HEARTBEAT_S = 0.04
+HEALTH_S = 1.0
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 UNRELIABLE = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)  # a lost one holds up none after it
 
@@ -25,13 +26,14 @@ class GraphNode(Node):
         super().__init__(name)
         self.done = False
         self.failure: Exception | None = None
-        self.settings = resolve({key: given.value for key, given in self._parameter_overrides.items() if key in SPECS})
-        for key, value in self.settings.values().items():
-            about = ParameterDescriptor(description=SPECS[key].description, read_only=True, dynamic_typing=True)
-            self.declare_parameter(key, "" if value is None else value, about)
+        given = {key: parameter.value for key, parameter in self._parameter_overrides.items() if key in SPECS}
+        self.settings = resolve(given)
+        for key, value in self.settings.values().items():  # so that `ros2 param` shows them
+            descriptor = ParameterDescriptor(description=SPECS[key].description, read_only=True, dynamic_typing=True)
+            self.declare_parameter(key, "" if value is None else value, descriptor)
         self._diagnostics = self.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, 10)
         self._timings = self.create_publisher(DiagnosticArray, topics.TIMING, 50)
-        self.every(1.0, self.publish_health)
+        self.every(HEALTH_S, self.publish_health)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         """A few words, named values, and whether all is well."""
@@ -41,7 +43,9 @@ class GraphNode(Node):
         self._diagnostics.publish(self.health_report())
 
     def health_report(self) -> DiagnosticArray:
-        return encode.to_report(encode.header(time.time()), self.get_fully_qualified_name(), *self.health())
+        header = encode.header(time.time())
+        text, values, is_healthy = self.health()
+        return encode.to_report(header, self.get_fully_qualified_name(), text, values, is_healthy)
 
     def publish_timing(self, node: str, stamp: Header, **times_s: float) -> None:
         """When a frame, or its chunk, passed through this node."""
@@ -53,10 +57,16 @@ class GraphNode(Node):
         """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""
         return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def beat(self, word: Callable[[], str | None]) -> None:
-        """`word` gives the node's name, perhaps with `/` and a fault, or None until the node is ready."""
+    def send_heartbeats(self, get_text: Callable[[], str | None]) -> None:
+        """`get_text` gives the node's name, perhaps with `/` and details. While it gives None, nothing is sent."""
         publisher = self.create_publisher(Header, topics.HEARTBEAT, 4)
-        self.every(HEARTBEAT_S, lambda: publisher.publish(encode.header(time.time(), w)) if (w := word()) else None)
+
+        def send() -> None:
+            text = get_text()
+            if text:
+                publisher.publish(encode.header(time.time(), text))
+
+        self.every(HEARTBEAT_S, send)
 
     def in_background(self, work: Callable[[], None]) -> None:
         """Run `work` on a thread whose failure ends the node, and with it the graph."""

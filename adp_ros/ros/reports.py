@@ -1,8 +1,7 @@
 """What the inference node says about itself: enough to profile and replay a run from its messages alone."""
 
-import itertools
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adp_ros.assembly import code_in_use
 from adp_ros.control.action_space import ActionSpace
@@ -18,11 +17,19 @@ if TYPE_CHECKING:
 MODEL_STAGES = ("preprocessing", "vision", "scoring", "llm")
 
 
+class CallTimes(NamedTuple):
+    frame_stamps_s: list[float]  # by the robot's clock, scene first
+    received_s: float  # by our clock
+    sent_s: float  # by our clock
+    clock_ahead_s: float  # how far our clock is ahead of the robot's
+
+
 def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: str) -> dict[str, Any]:
+    """What the `run` topic carries. `settings` are those that the planner was made from."""
     shown = settings.without_passwords().values()
     for name in ("checkpoint", "action_space"):  # so that a replay finds them from any folder
-        if shown[name] and (path := user_path(shown[name])).exists():
-            shown[name] = str(path.absolute())
+        if shown[name] and user_path(shown[name]).exists():
+            shown[name] = str(user_path(shown[name]).absolute())
     if settings.dtype == "auto":
         shown["dtype"] = str(policy.model.llama.embed_tokens.dtype).removeprefix("torch.")
     return {
@@ -37,43 +44,45 @@ def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: s
     }
 
 
-def trace(
-    policy: "Policy",
-    planner: Planner,
-    plan: Plan,
-    instruction: str,
-    frames_s: list[float],
-    came_s: float,
-    sent_s: float,
-    ahead_s: float,
-) -> dict[str, object]:
-    """`came_s` and `sent_s` are by our clock, which is `ahead_s` ahead of the stamps'."""
+def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, times: CallTimes) -> dict[str, object]:
+    """What the `trace` topic carries about one call. Its moments are milliseconds after the frame's stamp."""
     from adp_ros.policy.preprocess import CROP_SIDE
 
-    stamp_s, prediction = plan.chunk.stamp_s, plan.prediction
-    started_s = plan.started_s - time.perf_counter() + time.time() - ahead_s
-    came_s, sent_s = came_s - ahead_s, sent_s - ahead_s
-    ends_s = itertools.accumulate(prediction.stages_s[stage] for stage in MODEL_STAGES)
+    stamp_s = plan.chunk.stamp_s
+    prediction = plan.prediction
+    started_s = plan.started_s - time.perf_counter() + time.time() - times.clock_ahead_s
+    received_s = times.received_s - times.clock_ahead_s
+    sent_s = times.sent_s - times.clock_ahead_s
+
+    stage_ends = {}
+    elapsed_s = 0.0
+    for stage in MODEL_STAGES:
+        elapsed_s += prediction.stages_s[stage]
+        stage_ends[f"{stage}_end_ms"] = since_ms(stamp_s, started_s + elapsed_s)
+
     tokens = len(plan.kept) if plan.kept else policy.visual_tokens
+    full_sequence = prediction.sequence - tokens + policy.visual_tokens
+    crop_side = CROP_SIDE if planner.space.center_crop else 1
+    seen_s = [series.seen_s for series in planner.history.series]
     return {
         "pruned": plan.kept is not None,
         "reason": plan.reason,
         "tokens": tokens,
         "full_tokens": policy.visual_tokens,
         "model_ms": f"{plan.model_s * 1e3:.3f}",
-        "node_ms": since_ms(came_s, sent_s),
+        "node_ms": since_ms(received_s, sent_s),
         "kept": " ".join(map(str, plan.kept or [])),
         "grid": policy.shape.grid,
-        "crop": f"{CROP_SIDE if planner.space.center_crop else 1:.5f}",
+        "crop": f"{crop_side:.5f}",
         "delta_m": f"{plan.travel_m:.5f}",
         "llm_gflops": policy.shape.llm_flops(prediction.sequence) / 1e9,
-        "full_llm_gflops": policy.shape.llm_flops(prediction.sequence - tokens + policy.visual_tokens) / 1e9,
-        "received_ms": since_ms(stamp_s, came_s),
+        "full_llm_gflops": policy.shape.llm_flops(full_sequence) / 1e9,
+        "received_ms": since_ms(stamp_s, received_s),
         "started_ms": since_ms(stamp_s, started_s),
-        **{f"{stage}_end_ms": since_ms(stamp_s, started_s + s) for stage, s in zip(MODEL_STAGES, ends_s, strict=True)},
+        **stage_ends,
         "sent_ms": since_ms(stamp_s, sent_s),
         "instruction": instruction,
         "fresh": plan.fresh,
-        "frames_ms": since_ms(stamp_s, *frames_s),
-        "seen_ms": since_ms(stamp_s, *(series.seen_s for series in planner.history.series)),
+        "frames_ms": since_ms(stamp_s, *times.frame_stamps_s),
+        "seen_ms": since_ms(stamp_s, *seen_s),
     }

@@ -16,7 +16,7 @@ from adp_ros.settings.schema import GATE_OPTIONS
 ROBOT_MODULE = "simplejpeg"  # which every install of ours has, and a system's Python has not
 NOT_LIVE = "A recording does not show what a real arm does. Use a live camera, or add dry_run:=true."
 # With two machines, each has its own value of these.
-LOCAL = ("role", "peer", "discovery", "namespace", "params_file", "duration", "record", "record_frames")
+OF_EACH_MACHINE = ("role", "peer", "discovery", "namespace", "params_file", "duration", "record", "record_frames")
 # These are the policy side's. The rest are the robot side's.
 OF_MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads", "extra_latency_s")
 OF_PLANNER = ("instruction", "pruning", "keep", "gate", *GATE_OPTIONS)
@@ -37,24 +37,43 @@ def nodes(settings: Settings) -> list[str]:
     return [name for name, runs in wanted.items() if runs]
 
 
-def enders(settings: Settings) -> tuple[str, ...]:
+def finishing_nodes(settings: Settings) -> tuple[str, ...]:
     """The nodes that may end a run because it is done."""
     return ("inference",) if settings.role == "policy" else ("driver", "collector")
 
 
 def check_launch(settings: Settings) -> None:
+    """Refuse what is bound to fail, before any node starts."""
     if settings.record:
         folder = user_path(settings.record)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise AdpError(f"{folder} exists, and a recording overwrites nothing. Choose another record:= folder.")
     for path in (settings.camera, settings.wrist_camera, settings.dataset, settings.action_space):
-        user_path(path or "")  # a bad one fails before any node starts
+        user_path(path or "")  # this raises for a bad one
     if settings.has_model and settings.checkpoint:
         checkpoint_folder(settings.checkpoint)
+    _check_plugin_files(settings)
     if settings.peer and settings.role not in ("robot", "policy"):
         raise AdpError("peer is for two machines. Add role:=robot or role:=policy.")
     if settings.role != "policy":
         check_ready_to_run(settings)
+
+
+def _check_plugin_files(settings: Settings) -> None:
+    """Of the parts that run on this machine. Only the nodes load them, since this Python may lack their imports."""
+    parts: dict[str, str | None] = {}
+    if settings.has_model:
+        parts["gate"] = settings.gate
+        parts["pruning"] = settings.pruning
+    if settings.role != "policy":
+        parts["arm"] = settings.arm
+        parts["task"] = settings.task
+    for setting, name in parts.items():
+        place = (name or "").rpartition(":")[0]
+        if place.lower().endswith(".py") and not os.path.isfile(place):
+            raise AdpError(
+                f"There is no file {place}, which {setting} names. Give its path from the folder that you are in."
+            )
 
 
 def check_ready_to_run(settings: Settings) -> None:
@@ -72,23 +91,25 @@ def check_ready_to_run(settings: Settings) -> None:
 
 
 def _check_teleop(settings: Settings) -> None:
-    device, dataset, real = settings.device, settings.dataset, not settings.is_simulated
-    alone = settings.role == "teleop"
+    device = settings.device
+    dataset = settings.dataset
+    is_real = not settings.is_simulated
+    is_alone = settings.role == "teleop"
     if dataset and not device:
         raise AdpError("dataset needs an operator. Set device:=, or for a bag of the whole run use record:=.")
     if settings.episodes and not dataset:
         raise AdpError("episodes counts saved demonstrations. Set dataset:=, or use duration:=.")
-    if device in ("script", "joystick") and not alone:
+    if device in ("script", "joystick") and not is_alone:
         raise AdpError(f"device:={device} cannot take over from a policy. Use `adp teleop`.")
-    if device == "script" and (real or settings.camera_views or not dataset):
+    if device == "script" and (is_real or settings.camera_views or not dataset):
         raise AdpError("device:=script is the simulator's expert. Give it a dataset:=, and no real arm or camera.")
-    if device == "joystick" and not real:
+    if device == "joystick" and not is_real:
         raise AdpError("device:=joystick is a real arm's own. Set arm:=, or choose another device.")
     if device == "keyboard" and not settings.console_address:
         raise AdpError("The keyboard works in the console. Leave out console:=off.")
     if dataset and settings.dry_run and device != "joystick":
         raise AdpError("A dry run moves nothing, so there is nothing to record. Leave out dataset or dry_run.")
-    if dataset and alone and real and not settings.instruction:
+    if dataset and is_alone and is_real and not settings.instruction:
         raise AdpError("Demonstrations need their task in words. Set instruction:=.")
 
 
@@ -97,23 +118,27 @@ def announcement(settings: Settings) -> dict[str, Any]:
     return settings.without_passwords().values() | {"stated": sorted(settings.stated)}
 
 
-def join(ours: Settings, robots: dict[str, Any]) -> Settings:
+def join(own: Settings, announced: dict[str, Any]) -> Settings:
     """The policy side's settings with the robot side's announcement. What either side set must hold, or be refused."""
-    mine = announcement(ours)
-    if mine.keys() != robots.keys():
+    own_values = announcement(own)
+    if own_values.keys() != announced.keys():
         raise AdpError("The robot side runs another release of adp_ros. Install the same one on both machines.")
-    joined = {name: robots[name] for name in SPECS}
+    joined = {name: announced[name] for name in SPECS}
     for name in SPECS:
-        is_the_policys = name in OF_MODEL + OF_PLANNER
-        if name in LOCAL or (is_the_policys and name not in robots["stated"]):
-            joined[name] = mine[name]
-        elif mine[name] != robots[name] and (name in ours.stated or name in OF_MODEL):
+        is_of_policy_side = name in OF_MODEL + OF_PLANNER
+        if name in OF_EACH_MACHINE or (is_of_policy_side and name not in announced["stated"]):
+            joined[name] = own_values[name]
+        elif own_values[name] != announced[name] and (name in own.stated or name in OF_MODEL):
+            here = own_values[name] or "not set"
+            there = announced[name] or "not set"
+            side = "policy" if is_of_policy_side else "robot"
             raise AdpError(
-                f"{name} is {mine[name] or 'not set'} here, and {robots[name] or 'not set'} on the robot side. "
-                f"Set it on the {'policy' if is_the_policys else 'robot'} side alone, or alike on both."
+                f"{name} is {here} here, and {there} on the robot side. "
+                f"Set it on the {side} side alone, or alike on both."
             )
     for registry in (GATES, PRUNING_METHODS):
         name = registry.setting
-        if not registry.is_ours(joined[name]) and name not in ours.stated:
+        if not registry.is_ours(joined[name]) and name not in own.stated:
             raise AdpError(f"The robot side sets {name} to code, which we run only if you name it here. Set it here.")
-    return replace(resolve(joined | {"params_file": None}), stated=ours.stated, params_file=ours.params_file)
+    settings = resolve(joined | {"params_file": None})  # the file's values are in `joined` already
+    return replace(settings, stated=own.stated, params_file=own.params_file)

@@ -14,7 +14,8 @@ def offer(node: Node, name: str, action: Callable[[], str], depth: int = 10) -> 
 
     def serve(_: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
         try:
-            reply.success, reply.message = True, action()
+            reply.message = action()
+            reply.success = True
         except AdpError as error:
             reply.message = str(error)
         return reply

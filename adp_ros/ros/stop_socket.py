@@ -14,7 +14,7 @@ ANSWER = b"stopped"
 ANSWER_S = 2.0
 
 
-class Address(NamedTuple):
+class StopAddress(NamedTuple):
     domain: str
     namespace: str
     pid: str
@@ -39,7 +39,7 @@ class StopSocket:
     """The driver's end, which never waits."""
 
     def __init__(self, namespace: str) -> None:
-        self.address = Address(_domain(), namespace, str(os.getpid()))
+        self.address = StopAddress(_domain(), namespace, str(os.getpid()))
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         self._listener.bind(self.address.name)
         self._listener.listen()
@@ -57,18 +57,23 @@ class StopSocket:
         return self._caller is not None
 
 
-def drivers() -> list[Address]:
-    """Those on this machine."""
-    names = {line.split()[-1] for line in Path("/proc/net/unix").read_text(errors="replace").split("\n") if line}
-    parts = [name.split(":")[1:] for name in sorted(names) if name.startswith(f"@{PREFIX}:")]
-    return [Address(*fields) for fields in parts if len(fields) == len(Address._fields)]
+def drivers() -> list[StopAddress]:
+    """Those on this machine. The kernel lists each socket on a line that ends in its name."""
+    lines = Path("/proc/net/unix").read_text(errors="replace").split("\n")
+    names = {line.split()[-1] for line in lines if line}
+    addresses = []
+    for name in sorted(names):
+        prefix, *fields = name.split(":")
+        if prefix == f"@{PREFIX}" and len(fields) == len(StopAddress._fields):
+            addresses.append(StopAddress(*fields))
+    return addresses
 
 
-def drivers_in(namespace: str) -> list[Address]:
-    return [address for address in drivers() if (address.domain, address.namespace) == (_domain(), namespace)]
+def drivers_in(namespace: str) -> list[StopAddress]:
+    return [address for address in drivers() if address.domain == _domain() and address.namespace == namespace]
 
 
-def stop(address: Address) -> bool:
+def stop(address: StopAddress) -> bool:
     """Whether the driver answered."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(ANSWER_S)

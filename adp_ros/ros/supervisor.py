@@ -12,7 +12,7 @@ from adp_ros.ros import launching, roles
 from adp_ros.settings import Settings
 
 POLL_S = 0.02
-LAST_WORDS_S = 5
+SUMMARY_S = 5  # for `adp run` to print its summary after a signal
 GRACE_S = 2.0  # for a node to exit before it is killed
 
 
@@ -22,7 +22,9 @@ def supervise(settings: Settings, log: int, has_failed: Callable[[], bool]) -> s
     Nodes write to `log`. Nothing in here prints or waits for anything but the nodes.
     """
     signals: list[int] = []
-    handlers = {number: signal.signal(number, lambda number, _: signals.append(number)) for number in ENDING_SIGNALS}
+    old_handlers = {}
+    for number in ENDING_SIGNALS:
+        old_handlers[number] = signal.signal(number, lambda received, _: signals.append(received))
     processes = {}
     try:
         for name in roles.nodes(settings):
@@ -38,14 +40,14 @@ def supervise(settings: Settings, log: int, has_failed: Callable[[], bool]) -> s
         return None
     finally:
         end(processes.values())
-        for number, handler in handlers.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)
-        if signals:  # whoever sent it wants us gone, even if our last words can never be printed
-            signal.alarm(LAST_WORDS_S)
+        if signals:  # whoever sent it wants us gone, even if the summary can never be printed
+            signal.alarm(SUMMARY_S)
 
 
 def _fault(name: str, code: int, settings: Settings) -> str | None:
-    if code == 0 and name in roles.enders(settings):
+    if code == 0 and name in roles.finishing_nodes(settings):
         return None
     if code < 0:
         return f"The {name} node was killed by {signal.Signals(-code).name}."
@@ -53,9 +55,9 @@ def _fault(name: str, code: int, settings: Settings) -> str | None:
 
 
 def start(name: str, settings: Settings, log: int) -> subprocess.Popen[bytes]:
-    ros = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={settings.namespace}"]
+    ros_arguments = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={settings.namespace}"]
     return subprocess.Popen(
-        [sys.executable, *launching.node_arguments(name), *ros, *launching.parameter_arguments(settings)],
+        [sys.executable, *launching.node_arguments(name), *ros_arguments, *launching.parameter_arguments(settings)],
         env=os.environ | launching.environment(settings),
         stdin=subprocess.DEVNULL,
         stdout=log,
@@ -64,6 +66,7 @@ def start(name: str, settings: Settings, log: int) -> subprocess.Popen[bytes]:
 
 
 def end(processes: Iterable[subprocess.Popen[bytes]]) -> None:
+    """One after another, so that the arm has stopped before the other nodes go."""
     for process in processes:
         process.terminate()
         try:

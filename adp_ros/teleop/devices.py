@@ -16,69 +16,96 @@ UNCHANGED = 0.5  # as a gripper value
 BUTTONS = ("gripper", "discard", "record", "redo")  # a gamepad's A, B, X and Y
 # By their place on a US keyboard: towards, then against, each axis.
 AXIS_KEYS = ["KeyD", "KeyA", "KeyW", "KeyS", "KeyR", "KeyF", "KeyI", "KeyK", "KeyJ", "KeyL", "KeyQ", "KeyE"]
-KEYS = [*AXIS_KEYS, "Space", "Backspace", "Enter", "KeyU", "ShiftLeft"]
+BUTTON_KEYS = ["Space", "Backspace", "Enter", "KeyU"]  # in the order of BUTTONS
+SLOW_KEY = "ShiftLeft"
+KEYS = [*AXIS_KEYS, *BUTTON_KEYS, SLOW_KEY]
 
 
-class Reading(NamedTuple):
+class DeviceReading(NamedTuple):
     axes: Array  # six, from -1 to 1
     held: bool  # without which nothing moves
     buttons: frozenset[str]
 
 
-def read(source: str, axes: Sequence[float], buttons: Sequence[int]) -> Reading:
+def read(source: str, axes: Sequence[float], buttons: Sequence[int]) -> DeviceReading:
     """A Joy message of a keyboard, a browser's gamepad, a ROS gamepad or a spacemouse."""
     values = np.array(axes, float)
     if not np.isfinite(values).all():
         raise AdpError(f"The {source} sent an axis that is not a number. Restart its driver.")
     if source == "keyboard" and len(buttons) == len(KEYS):
-        down = np.array(buttons, bool)
-        motion = (down[0:12:2] * 1.0 - down[1:12:2]) * (SLOW_SHARE if down[-1] else 1)
-        return Reading(motion, bool(down[:13].any()), _named(BUTTONS, buttons[12:]))
-    if source == "spacemouse" and len(values) == 6:  # whose x is forward, and y left
-        motion = _live(values[[1, 0, 2, 4, 3, 5]] * [-1, 1, 1, -1, 1, 1] / SPACEMOUSE_FULL)
-        pressed = _named(("gripper", "record"), buttons)
-        return Reading(motion, bool(motion.any()) or "gripper" in pressed, pressed)
-    # Told apart by size, since a trigger at rest in one layout is a stick at its end in another.
+        return _read_keyboard(buttons)
+    if source == "spacemouse" and len(values) == 6:
+        return _read_spacemouse(values, buttons)
+    # Layouts are told apart by size, since a trigger at rest in one is a stick at its end in another.
     if source == "browser" and len(values) == 4 and len(buttons) >= 6:
-        return _gamepad(values * [1, -1, 1, -1], buttons[4:6], buttons)
+        return _read_gamepad(values * [1, -1, 1, -1], buttons[4:6], buttons)
     if source == "gamepad" and len(values) == 6 and len(buttons) >= 15:  # game_controller_node
-        return _gamepad(values[:4] * [-1, 1, -1, 1], buttons[9:11], buttons)
+        return _read_gamepad(values[:4] * [-1, 1, -1, 1], buttons[9:11], buttons)
     if source == "gamepad" and len(values) == 8 and 11 <= len(buttons) <= 13:  # joy_node, with an Xbox or PS4 pad
-        return _gamepad(values[[0, 1, 3, 4]] * [-1, 1, -1, 1], buttons[4:6], buttons)
+        return _read_gamepad(values[[0, 1, 3, 4]] * [-1, 1, -1, 1], buttons[4:6], buttons)
     cure = "spacenav's spacenav/joy" if source == "spacemouse" else "`ros2 run joy game_controller_node`"
     raise AdpError(f"A {source} with {len(values)} axes and {len(buttons)} buttons has no known layout. Use {cure}.")
 
 
-def _gamepad(sticks: Array, shoulders: Sequence[int], buttons: Sequence[int]) -> Reading:
-    right, forward, turn, up = _live(sticks)
-    motion = [0, 0, up, forward, -right, -turn] if shoulders[1] else [right, forward, up, 0, 0, -turn]
-    return Reading(np.array(motion, float), bool(shoulders[0]), _named(BUTTONS, buttons))
+def _read_keyboard(keys: Sequence[int]) -> DeviceReading:
+    is_down = np.array(keys, bool)
+    axis_keys = is_down[: len(AXIS_KEYS)].astype(float)
+    motion = axis_keys[0::2] - axis_keys[1::2]
+    if is_down[KEYS.index(SLOW_KEY)]:
+        motion *= SLOW_SHARE
+    buttons = _names_of_pressed(BUTTONS, keys[len(AXIS_KEYS) :])
+    is_held = bool(axis_keys.any()) or "gripper" in buttons
+    return DeviceReading(motion, is_held, buttons)
 
 
-def _live(values: Array) -> Array:
-    live: Array = np.sign(values) * ((np.abs(values) - DEAD_ZONE) / (1 - DEAD_ZONE)).clip(0, 1)
-    return live
+def _read_spacemouse(values: Array, buttons: Sequence[int]) -> DeviceReading:
+    in_our_axes = values[[1, 0, 2, 4, 3, 5]] * [-1, 1, 1, -1, 1, 1]  # its own x is forward, and its y left
+    motion = _without_dead_zone(in_our_axes / SPACEMOUSE_FULL)
+    pressed = _names_of_pressed(("gripper", "record"), buttons)
+    is_held = bool(motion.any()) or "gripper" in pressed
+    return DeviceReading(motion, is_held, pressed)
 
 
-def _named(names: Sequence[str], buttons: Sequence[int]) -> frozenset[str]:
-    return frozenset(name for name, down in zip(names, buttons, strict=False) if down)
+def _read_gamepad(sticks: Array, shoulders: Sequence[int], buttons: Sequence[int]) -> DeviceReading:
+    """The left shoulder must be held. With the right one too, the left stick tilts the tool instead of moving it."""
+    right, forward, turn, up = _without_dead_zone(sticks)
+    is_held, is_tilting = shoulders
+    motion = [0, 0, up, forward, -right, -turn] if is_tilting else [right, forward, up, 0, 0, -turn]
+    return DeviceReading(np.array(motion, float), bool(is_held), _names_of_pressed(BUTTONS, buttons))
 
 
-class Hand:
-    """One source's readings over time."""
+def _without_dead_zone(values: Array) -> Array:
+    sizes = (np.abs(values) - DEAD_ZONE) / (1 - DEAD_ZONE)
+    rescaled: Array = np.sign(values) * sizes.clip(0, 1)
+    return rescaled
+
+
+def _names_of_pressed(names: Sequence[str], buttons: Sequence[int]) -> frozenset[str]:
+    return frozenset(name for name, is_down in zip(names, buttons, strict=False) if is_down)
+
+
+class ActionMapper:
+    """Turns one source's readings into actions. It remembers the buttons, so that each press acts once."""
 
     def __init__(self, speed_m_s: float, turn_rad_s: float, yaw_deg: float) -> None:
-        self._speeds, self._to_base = (speed_m_s, turn_rad_s), Rotation.from_euler("z", yaw_deg, degrees=True)
+        self._full_twist = np.repeat([speed_m_s, turn_rad_s], 3)
+        self._operator_to_base = Rotation.from_euler("z", yaw_deg, degrees=True)
         self._buttons: frozenset[str] = frozenset()
         self._gripper = UNCHANGED
         self.held = False
 
-    def update(self, reading: Reading, gripper_open: bool) -> tuple[Array | None, frozenset[str]]:
-        """A base-frame twist and the gripper if the control is held, and the buttons that were just pressed."""
-        pressed, self._buttons, self.held = reading.buttons - self._buttons, reading.buttons, reading.held
+    def update(self, reading: DeviceReading, gripper_open: bool) -> tuple[Array | None, frozenset[str]]:
+        """A base-frame twist and the gripper if the control is held, and the episode buttons that were just pressed."""
+        pressed = reading.buttons - self._buttons
+        self._buttons = reading.buttons
+        self.held = reading.held
         if "gripper" not in reading.buttons or not reading.held:
             self._gripper = UNCHANGED
         elif "gripper" in pressed:
-            self._gripper = float(not gripper_open)
-        twist = self._to_base.apply(cap(reading.axes, 1, 1).reshape(2, 3)).ravel() * np.repeat(self._speeds, 3)
-        return np.append(twist, self._gripper) if reading.held else None, pressed - {"gripper"}
+            self._gripper = 0.0 if gripper_open else 1.0
+        episode_buttons = pressed - {"gripper"}
+        if not reading.held:
+            return None, episode_buttons
+        linear_and_angular = cap(reading.axes, 1, 1).reshape(2, 3)
+        twist = self._operator_to_base.apply(linear_and_angular).ravel() * self._full_twist
+        return np.append(twist, self._gripper), episode_buttons

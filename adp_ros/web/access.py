@@ -30,15 +30,24 @@ def listen(host: str, ports: range) -> tuple[socket.socket, str]:
             f"Other machines can reach {host}, so it needs a token of {MIN_TOKEN_CHARACTERS} characters or more: "
             f"export {TOKEN}=$(openssl rand -hex 16). Or stay on 127.0.0.1, and use an SSH tunnel."
         )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for port in ports:
         try:
-            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            listener = socket.create_server((host, port), family=family)
         except OSError as error:
             failure = error
         else:
-            name = socket.gethostname() if host in WILDCARD_ADDRESSES else f"[{host}]" if ":" in host else host
-            return listener, f"http://{name}:{listener.getsockname()[1]}"
+            bound_port = listener.getsockname()[1]
+            return listener, f"http://{_host_in_url(host)}:{bound_port}"
     raise AdpError(f"Cannot listen on {host}, port {ports[0]}: {failure.strerror}. Choose another address or port.")
+
+
+def _host_in_url(host: str) -> str:
+    if host in WILDCARD_ADDRESSES:
+        return socket.gethostname()
+    if ":" in host:
+        return f"[{host}]"
+    return host
 
 
 def token_hint() -> str:
@@ -53,7 +62,10 @@ def guard() -> Middleware:
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             _check_site(request)
-            _check_token(request, token) if token else _check_host(request)
+            if token:
+                _check_token(request, token)
+            else:
+                _check_host(request)
             response = await handler(request)
         except web.HTTPError as error:
             response = web.json_response({"error": error.text}, status=error.status)
@@ -69,8 +81,8 @@ def guard() -> Middleware:
 def _check_site(request: web.Request) -> None:
     """A browser says which page is asking. Even a link is refused: a pop-up would get the keys that are being held."""
     headers = request.headers
-    foreign = "Origin" in headers and headers["Origin"].partition("://")[2] != request.host
-    if foreign or headers.get("Sec-Fetch-Site") in ("same-site", "cross-site"):
+    is_foreign = "Origin" in headers and headers["Origin"].partition("://")[2] != request.host
+    if is_foreign or headers.get("Sec-Fetch-Site") in ("same-site", "cross-site"):
         raise web.HTTPForbidden(text="Another site's page may not use this server. Type its address instead.")
 
 

@@ -17,7 +17,7 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 from adp_ros.cameras import capture
-from adp_ros.cameras.feed import Feed
+from adp_ros.cameras.feed import FeedHealth
 from adp_ros.cli.main import main
 from adp_ros.control.stamps import MessageAge
 from adp_ros.control.views import Matcher
@@ -109,7 +109,7 @@ def test_a_clock_that_drifts_restarts_or_stands_still_is_no_backlog():
 
 
 def test_only_lasting_lateness_is_a_fault():
-    feed, faults = Feed("camera", timeout_s=0.25, max_age_s=0.4, can_freeze=False), []
+    feed, faults = FeedHealth("camera", timeout_s=0.25, max_age_s=0.4, can_freeze=False), []
     for tenth, age_s in enumerate([2, 0.1, 0.6, 0.3, 0.5, 0.5, 0.5, 0.1]):
         feed.add(np.zeros((4, 4, 3)), age_s, tenth / 10)
         faults.append(feed.fault(tenth / 10))

@@ -44,16 +44,16 @@ def test_every_device_means_the_same_by_right_forward_up_and_anticlockwise():
     ]
     for reading in readings:
         assert reading.held and reading.axes.tolist() == [1, 1, 1, 0, 0, 1]
-    twist = devices.Hand(0.1, 0.5, 90).update(keys("KeyW", "KeyI"), True)[0]
+    twist = devices.ActionMapper(0.1, 0.5, 90).update(keys("KeyW", "KeyI"), True)[0]
     assert twist == pytest.approx([-0.1, 0, 0, 0, 0.5, 0, devices.UNCHANGED])
 
 
 def test_nothing_moves_without_the_held_control():
-    hand, rng = devices.Hand(0.1, 0.5, 0), np.random.default_rng(0)
+    mapper, rng = devices.ActionMapper(0.1, 0.5, 0), np.random.default_rng(0)
     for source, axes, count, shoulder in (("browser", 4, 6, 4), ("gamepad", 6, 21, 9), ("gamepad", 8, 13, 4)):
         for _ in range(100):
             buttons = rng.integers(2, size=count)
-            action, _ = hand.update(devices.read(source, rng.uniform(-2, 2, axes), buttons), True)
+            action, _ = mapper.update(devices.read(source, rng.uniform(-2, 2, axes), buttons), True)
             assert (action is not None) == buttons[shoulder]
             assert action is None or (lengths(action[:6]) <= [0.1 + 1e-9, 0.5 + 1e-9]).all()
     assert not devices.read("spacemouse", [0.05] * 6, [0, 1]).held and not keys("ShiftLeft", "Enter").held
@@ -64,11 +64,11 @@ def test_nothing_moves_without_the_held_control():
 
 
 def test_a_button_acts_once_however_long_it_is_held():
-    hand = devices.Hand(0.1, 0.5, 0)
-    results = [hand.update(keys("Space", "Enter"), is_open) for is_open in (True, False, False)]
+    mapper = devices.ActionMapper(0.1, 0.5, 0)
+    results = [mapper.update(keys("Space", "Enter"), is_open) for is_open in (True, False, False)]
     assert [(action[6], pressed) for action, pressed in results] == [(0, {"record"}), (0, set()), (0, set())]
-    assert hand.update(keys("KeyW"), False)[0][6] == devices.UNCHANGED
-    assert hand.update(keys("Space"), False)[0][6] == 1
+    assert mapper.update(keys("KeyW"), False)[0][6] == devices.UNCHANGED
+    assert mapper.update(keys("Space"), False)[0][6] == 1
 
 
 @pytest.mark.parametrize("arm", [{}, JACO2])

@@ -8,25 +8,25 @@ FRAME = np.full((480, 640, 3), 200, np.uint8)
 
 
 def test_all_but_the_kept_patches_are_dimmed():
-    sight = TokenOverlay()
-    sight.add(1.0, [1, 15], grid=4, crop_side=0.5)
+    overlay = TokenOverlay()
+    overlay.add(1.0, [1, 15], grid=4, crop_side=0.5)
     expected = np.full_like(FRAME, 50)
     expected[120:180, 240:320] = expected[300:360, 400:480] = 200
-    assert np.array_equal(sight.dim(FRAME), expected)
+    assert np.array_equal(overlay.dim(FRAME), expected)
 
 
 def test_each_view_is_dimmed_by_its_own_tokens():
-    sight = TokenOverlay()
-    sight.add_trace(1.0, {"kept": "0 7", "grid": "2", "crop": "1"})
-    assert [sight.dim(FRAME, view)[::240, ::320, 0].ravel().tolist() for view in (0, 1)] == [
+    overlay = TokenOverlay()
+    overlay.add_trace(1.0, {"kept": "0 7", "grid": "2", "crop": "1"})
+    assert [overlay.dim(FRAME, view)[::240, ::320, 0].ravel().tolist() for view in (0, 1)] == [
         [200, 50, 50, 50],
         [50, 50, 50, 200],
     ]
 
 
 def test_a_switching_gate_does_not_flash_and_full_vision_clears_the_picture():
-    sight, levels = TokenOverlay(), []
+    overlay, levels = TokenOverlay(), []
     for call, pruned in enumerate([*(np.random.default_rng(0).random(100) < 0.5), *[False] * 10]):
-        sight.add(call / 10, [0] * bool(pruned), grid=2, crop_side=1)
-        levels.append(sight.dim(FRAME)[-1, -1, 0] / 200)
+        overlay.add(call / 10, [0] * bool(pruned), grid=2, crop_side=1)
+        levels.append(overlay.dim(FRAME)[-1, -1, 0] / 200)
     assert np.abs(np.diff(levels[10:])).max() < 0.1 and min(levels[10:]) < 0.7 and levels[-1] == 1

@@ -1,7 +1,7 @@
 """What the page shows, from the newest messages. One thread may add while another reads."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,112 +16,173 @@ from adp_ros.web.console.overlay import Lens, draw_chunk
 
 SILENT_S = 2.5  # nodes report once a second
 SPEED_SPAN_S = 0.1
-POSES, TIMED_FRAMES = 600, 60  # enough for a slow model's chunk, and for two seconds
+HELD_POSITIONS = 600  # enough for a slow model's chunk
+TIMED_FRAMES = 60  # two seconds
+
+
+class ConsolePicture(NamedTuple):
+    header: Any
+    frame: Array  # RGB
+
+
+class ToolPosition(NamedTuple):
+    stamp_s: float
+    position_m: Array
 
 
 class ConsoleState:
     def __init__(self, settings: Settings, nodes: list[str]) -> None:
-        self._settings, self._nodes, self._lens = settings, nodes, Lens.of_scene(settings)
+        self._settings = settings
+        self._nodes = nodes
+        self._lens = Lens.of_scene(settings)
         self._prefix = f"{settings.namespace.rstrip('/')}/"
         self._newest: dict[str, tuple[float, Any]] = {}  # by topic, or for health by node, with its arrival
-        self._positions_m: deque[tuple[float, Array]] = deque(maxlen=POSES)
+        self._positions: deque[ToolPosition] = deque(maxlen=HELD_POSITIONS)
         self._times_ms: dict[float, dict[str, str]] = {}  # by a frame's stamp
-        self._drawn: dict[str, tuple[Any, Array]] = {}
-        self._sight = TokenOverlay()
+        self._pictures: dict[str, ConsolePicture] = {}  # the last one drawn of each view
+        self._overlay = TokenOverlay()
 
     def add(self, topic: str, message: Any, now_s: float) -> None:
         if topic == topics.DIAGNOSTICS:  # which other programs use too
-            ours = (status for status in message.status if status.name.startswith(self._prefix))
-            self._newest |= {status.name: (now_s, status) for status in ours if self._is_node(status.name)}
+            self._newest |= {status.name: (now_s, status) for status in message.status if self._is_ours(status.name)}
             return
-        self._newest[topic] = now_s, message
+        self._newest[topic] = (now_s, message)
         if topic == topics.MEASURED_POSE:
             position = message.pose.position
-            self._positions_m.append(
-                (decode.seconds(message.header.stamp), np.array([position.x, position.y, position.z]))
-            )
+            position_m = np.array([position.x, position.y, position.z])
+            self._positions.append(ToolPosition(decode.seconds(message.header.stamp), position_m))
         elif topic in (topics.TRACE, topics.TIMING):
-            stamp_s, report = decode.seconds(message.header.stamp), decode.report(message)
+            stamp_s = decode.seconds(message.header.stamp)
+            report = decode.report(message)
             if topic == topics.TRACE:
-                self._sight.add_trace(stamp_s, report)
-            times_ms = self._times_ms.setdefault(stamp_s, {})
-            times_ms |= {f"{message.status[0].name}.{key}": value for key, value in report.items()}
-            if len(self._times_ms) > TIMED_FRAMES:
-                del self._times_ms[next(iter(self._times_ms))]
+                self._overlay.add_trace(stamp_s, report)
+            self._add_times(stamp_s, message.status[0].name, report)
 
     def views(self) -> list[str]:
         """The simulator draws a wrist view only if asked, so we ask only if the policy or a real camera has one."""
-        run = self._newest.get(topics.RUN)
-        used = decode.run(run[1]).get("views", []) if run else []
-        return [view for view in CAMERAS if view in ("scene", *used, *self._settings.camera_views)]
+        wanted = {"scene", *self._settings.camera_views}
+        if topics.RUN in self._newest:
+            _, run = self._newest[topics.RUN]
+            wanted.update(decode.run(run).get("views", []))
+        return [view for view in CAMERAS if view in wanted]
 
     def state(self, now_s: float) -> dict[str, Any]:
-        settings, status = self._settings, self._fresh(topics.STATUS, now_s)
-        trace, collection = self._report(topics.TRACE, now_s), self._report(topics.COLLECTION, now_s)
+        """All that the page shows but the frames, in JSON's own types."""
+        settings = self._settings
+        trace = self._report(topics.TRACE, now_s)
+        collection = self._report(topics.COLLECTION, now_s)
         health = {name: self._fresh(self._prefix + name, now_s) for name in self._nodes}
-        said = {pair.key: pair.value for node in health.values() if node for pair in node.values}
         return {
-            "arm": settings.arm + " (dry run)" * settings.dry_run,
+            "arm": f"{settings.arm} (dry run)" if settings.dry_run else settings.arm,
             "namespace": settings.namespace,
             "simulated": settings.is_simulated,
             "has_policy": settings.role != "teleop",
             "keys": KEYS if settings.device not in (None, "script", "joystick") else [],
             "views": self.views(),
-            "status": status and decode.report(status) | {"message": status.status[0].message},
-            "instruction": trace.get("instruction") or collection.get("instruction") or said.get("instruction", ""),
+            "status": self._driver_status(now_s),
+            "instruction": trace.get("instruction") or collection.get("instruction") or _instruction_in(health),
             "gate": {key: trace[key] for key in ("pruned", "reason", "tokens")} if trace else None,
             "speed_m_s": self._speeds_m_s(now_s),
             "stages_ms": self._stages_ms() if trace else {},
             "collection": collection or None,
-            "nodes": {
-                name: {"ok": bool(node) and node.level == node.OK, "text": node.message if node else "silent"}
-                for name, node in health.items()
-            },
+            "nodes": {name: _describe_health(status) for name, status in health.items()},
         }
 
-    def picture(self, view: str, now_s: float) -> tuple[Any, Array] | None:
-        """The newest frame's header, and its RGB pixels under the recent calls' mask and the newest chunk."""
+    def picture(self, view: str, now_s: float) -> ConsolePicture | None:
+        """The newest frame, under the recent calls' mask and the newest chunk."""
         image = self._fresh(topics.jpeg(view), now_s)
         if image is None:
             return None
-        drawn = self._drawn.get(view)
-        if drawn and drawn[0] is image.header:
-            return drawn
+        last = self._pictures.get(view)
+        if last and last.header is image.header:
+            return last
         frame = jpeg.decode(bytes(image.data))
         if self._fresh(topics.TRACE, now_s):
-            frame = self._sight.dim(frame, list(CAMERAS).index(view))
-        message, positions_m = self._fresh(topics.CHUNK, now_s), list(self._positions_m)
-        if view == "scene" and self._lens and positions_m and (chunk := message and decode.chunk(message)):
-            draw_chunk(frame, self._lens, min(positions_m, key=lambda p: abs(p[0] - chunk.stamp_s))[1], chunk)
-        self._drawn[view] = image.header, frame
-        return image.header, frame
+            frame = self._overlay.dim(frame, CAMERAS.index(view))
+        if view == "scene":
+            self._draw_newest_chunk(frame, now_s)
+        picture = ConsolePicture(image.header, frame)
+        self._pictures[view] = picture
+        return picture
 
-    def _is_node(self, name: str) -> bool:
-        return name.removeprefix(self._prefix) in self._nodes
+    def _draw_newest_chunk(self, frame: Array, now_s: float) -> None:
+        message = self._fresh(topics.CHUNK, now_s)
+        positions = list(self._positions)
+        if not (self._lens and positions and message):
+            return
+        chunk = decode.chunk(message)
+        if chunk is None:
+            return
+        start = min(positions, key=lambda position: abs(position.stamp_s - chunk.stamp_s))
+        draw_chunk(frame, self._lens, start.position_m, chunk)
+
+    def _add_times(self, stamp_s: float, node: str, report: dict[str, str]) -> None:
+        times_ms = self._times_ms.setdefault(stamp_s, {})
+        times_ms |= {f"{node}.{key}": value for key, value in report.items()}
+        if len(self._times_ms) > TIMED_FRAMES:
+            oldest_s = next(iter(self._times_ms))
+            del self._times_ms[oldest_s]
+
+    def _is_ours(self, full_name: str) -> bool:
+        return full_name.startswith(self._prefix) and full_name.removeprefix(self._prefix) in self._nodes
 
     def _fresh(self, name: str, now_s: float) -> Any:
-        came_s, message = self._newest.get(name, (0.0, None))
-        return message if now_s - came_s < SILENT_S else None
+        """The newest message of a topic or a node, or None if that has fallen silent."""
+        received_s, message = self._newest.get(name, (0.0, None))
+        return message if now_s - received_s < SILENT_S else None
 
     def _report(self, topic: str, now_s: float) -> dict[str, str]:
         message = self._fresh(topic, now_s)
         return decode.report(message) if message else {}
 
-    def _speeds_m_s(self, now_s: float) -> dict[str, float] | None:
-        twist, positions_m = self._fresh(topics.COMMANDED_TWIST, now_s), list(self._positions_m)
-        if not (twist and positions_m and self._fresh(topics.MEASURED_POSE, now_s)):
+    def _driver_status(self, now_s: float) -> dict[str, str] | None:
+        message = self._fresh(topics.STATUS, now_s)
+        if message is None:
             return None
-        (last_s, last_m), linear = positions_m[-1], twist.twist.linear
-        then_s, then_m = next((p for p in reversed(positions_m) if last_s - p[0] >= SPEED_SPAN_S), positions_m[0])
+        return decode.report(message) | {"message": message.status[0].message}
+
+    def _speeds_m_s(self, now_s: float) -> dict[str, float] | None:
+        twist = self._fresh(topics.COMMANDED_TWIST, now_s)
+        positions = list(self._positions)
+        if not (twist and positions and self._fresh(topics.MEASURED_POSE, now_s)):
+            return None
+        last = positions[-1]
+        old_enough = [position for position in positions if last.stamp_s - position.stamp_s >= SPEED_SPAN_S]
+        earlier = old_enough[-1] if old_enough else positions[0]
+        travel_m = np.linalg.norm(last.position_m - earlier.position_m)
+        span_s = max(last.stamp_s - earlier.stamp_s, SPEED_SPAN_S)
+        linear = twist.twist.linear
         return {
             "commanded": float(np.linalg.norm([linear.x, linear.y, linear.z])),
-            "measured": float(np.linalg.norm(last_m - then_m) / max(last_s - then_s, SPEED_SPAN_S)),
+            "measured": float(travel_m / span_s),
         }
 
     def _stages_ms(self) -> dict[str, float]:
         """Medians of the recent calls. While the arm is stopped, the driver's two stages are missing."""
-        calls = [times for times in list(self._times_ms.values()) if "inference.model_ms" in times]
-        ends_ms = np.array([[float(times.get(key, "nan")) for key in STAGE_ENDS.values()] for times in calls])
-        stages_ms = np.diff(ends_ms.reshape(-1, len(STAGE_ENDS)), axis=1, prepend=0).T
-        known = {name: ms[~np.isnan(ms)] for name, ms in zip(STAGE_ENDS, stages_ms, strict=True)}
-        return {name: float(np.median(ms)) for name, ms in known.items() if len(ms)}
+        rows = []
+        for times_ms in list(self._times_ms.values()):
+            if "inference.model_ms" in times_ms:  # the model saw this frame
+                rows.append([float(times_ms.get(key, "nan")) for key in STAGE_ENDS.values()])
+        ends_ms = np.array(rows).reshape(-1, len(STAGE_ENDS))
+        durations_ms = np.diff(ends_ms, axis=1, prepend=0)
+        medians_ms = {}
+        for stage, stage_ms in zip(STAGE_ENDS, durations_ms.T, strict=True):
+            known_ms = stage_ms[~np.isnan(stage_ms)]
+            if len(known_ms):
+                medians_ms[stage] = float(np.median(known_ms))
+        return medians_ms
+
+
+def _instruction_in(health: dict[str, Any]) -> str:
+    """From the nodes' health reports, which name it before there is any trace."""
+    values: dict[str, str] = {}
+    for status in health.values():
+        if status:
+            values |= {pair.key: pair.value for pair in status.values}
+    return values.get("instruction", "")
+
+
+def _describe_health(status: Any) -> dict[str, object]:
+    if status is None:
+        return {"ok": False, "text": "silent"}
+    return {"ok": status.level == status.OK, "text": status.message}

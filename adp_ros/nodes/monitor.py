@@ -19,27 +19,34 @@ from adp_ros.display.video import Video
 from adp_ros.ros import decode, topics
 
 TIMED_CALLS = 36_000  # the medians cover the last hour at most, which bounds the memory
+HELD_FRAMES = 60  # two seconds, for a trace to catch up with its frame
+LAST_MESSAGES = 30
 
 
 class Monitor(Node):
     def __init__(self, namespace: str, arm: str, video: Video | None) -> None:
         super().__init__("monitor", namespace=namespace, start_parameter_services=False)
-        self._video, self._arm = video, "Simulator" if arm == "sim" else arm
-        self._sight = TokenOverlay()
+        self._video = video
+        self._arm_label = "Simulator" if arm == "sim" else arm
+        self._overlay = TokenOverlay()
         self._status: dict[str, str] = {}
         self._trace: dict[str, str] = {}
         self._collection: dict[str, str] = {}
-        self._calls = self._task_calls = self._pruned_calls = self._switches = 0
-        self._first_s = self._last_s = 0.0
+        self._calls = 0
+        self._task_calls = 0  # those that the arm followed
+        self._pruned_calls = 0  # of the task's calls
+        self._gate_switches = 0
+        self._first_s = 0.0
+        self._last_s = 0.0
         self._times_ms: dict[str, deque[float]] = {
             name: deque(maxlen=TIMED_CALLS) for name in ("model_full", "model_pruned", "frame_to_chunk")
         }
-        self._images: deque[CompressedImage] = deque(maxlen=60)  # two seconds, for a trace to catch up with its frame
+        self._images: deque[CompressedImage] = deque(maxlen=HELD_FRAMES)
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
         self.create_subscription(DiagnosticArray, topics.TRACE, self._on_trace, 20)
         self.create_subscription(DiagnosticArray, topics.COLLECTION, self._on_collection, 10)
         if video:
-            self.create_subscription(CompressedImage, topics.jpeg("scene"), lambda image: self._images.append(image), 4)
+            self.create_subscription(CompressedImage, topics.jpeg("scene"), self._on_image, 4)
 
     @contextmanager
     def spinning(self) -> Iterator[Future[None]]:
@@ -51,7 +58,7 @@ class Monitor(Node):
         def spin() -> None:
             while not ending.is_set():
                 executor.spin_once(timeout_sec=0.02)
-            for _ in range(30):  # the driver's last status may still be queued
+            for _ in range(LAST_MESSAGES):  # the driver's last status may still be queued
                 executor.spin_once(timeout_sec=0)
 
         with ThreadPoolExecutor(1) as thread:
@@ -60,17 +67,24 @@ class Monitor(Node):
             finally:
                 ending.set()
 
-    def line(self) -> str:
-        status, collection = self._status, self._collection
+    def status_line(self) -> str:
+        status = self._status
+        collection = self._collection
         if not status:
             return "starting"
-        parts = [f"{status['stop_reason'] or status['state']:<9}"]
+        state = f"{status['stop_reason'] or status['state']:<9}"
+        parts = [state]
         if self._trace:
-            score = [f"{status['successes']}/{status['episodes']} done"] if "episodes" in status else []
-            parts = [f"{self._last_s - self._first_s:5.1f} s", *parts, *score, self._caption()]
+            parts = [f"{self._last_s - self._first_s:5.1f} s", state]
+            if "episodes" in status:
+                parts.append(f"{status['successes']}/{status['episodes']} done")
+            parts.append(self._caption())
         if collection:
-            wanted = collection["wanted"] and f" of {collection['wanted']}"
-            parts += [collection["phase"], f"{collection['saved']}{wanted} saved, {collection['total']} in all"]
+            saved = collection["saved"]
+            if collection["wanted"]:
+                saved += f" of {collection['wanted']}"
+            parts.append(collection["phase"])
+            parts.append(f"{saved} saved, {collection['total']} in all")
         return " | ".join(parts)
 
     def summary(self) -> dict[str, Any]:
@@ -82,7 +96,7 @@ class Monitor(Node):
             "calls": self._calls,
             "rate_hz": (self._calls - 1) / (self._last_s - self._first_s) if self._calls > 1 else None,
             "pruned_share": self._pruned_calls / max(self._task_calls, 1),
-            "gate_switches": self._switches,
+            "gate_switches": self._gate_switches,
             "saved": int(self._collection.get("saved", 0)),
             "total": int(self._collection["total"]) if self._collection else None,
             "median_ms": {name: statistics.median(times) for name, times in self._times_ms.items() if times},
@@ -99,21 +113,29 @@ class Monitor(Node):
     def _on_collection(self, message: DiagnosticArray) -> None:
         self._collection = decode.report(message)
 
+    def _on_image(self, message: CompressedImage) -> None:
+        self._images.append(message)
+
     def _on_trace(self, message: DiagnosticArray) -> None:
-        trace, stamp_s = decode.report(message), decode.seconds(message.header.stamp)
-        pruned = trace["pruned"] == "true"
-        self._switches += trace["pruned"] != self._trace.get("pruned", "false")
-        self._trace, self._first_s, self._last_s = trace, self._first_s or stamp_s, stamp_s
+        trace = decode.report(message)
+        stamp_s = decode.seconds(message.header.stamp)
+        is_pruned = trace["pruned"] == "true"
+        if trace["pruned"] != self._trace.get("pruned", "false"):
+            self._gate_switches += 1
+        self._trace = trace
+        if not self._first_s:
+            self._first_s = stamp_s
+        self._last_s = stamp_s
         self._calls += 1
         if self._status.get("state") in ("waiting", "running"):
             self._task_calls += 1
-            self._pruned_calls += pruned
-        self._times_ms["model_pruned" if pruned else "model_full"].append(float(trace["model_ms"]))
+            if is_pruned:
+                self._pruned_calls += 1
+        self._times_ms["model_pruned" if is_pruned else "model_full"].append(float(trace["model_ms"]))
         self._times_ms["frame_to_chunk"].append(float(trace["sent_ms"]))
 
         if self._video and self._images:
-            image = min(self._images, key=lambda image: abs(decode.seconds(image.header.stamp) - stamp_s))
-            self._sight.add_trace(stamp_s, trace)
-            self._video.add(
-                stamp_s, self._sight.dim(jpeg.decode(bytes(image.data))), f"{self._arm} | {self._caption()}"
-            )
+            nearest = min(self._images, key=lambda image: abs(decode.seconds(image.header.stamp) - stamp_s))
+            self._overlay.add_trace(stamp_s, trace)
+            frame = self._overlay.dim(jpeg.decode(bytes(nearest.data)))
+            self._video.add(stamp_s, frame, f"{self._arm_label} | {self._caption()}")
