@@ -27,11 +27,11 @@ def first_instruction(settings: Settings) -> str:
     """What episodes are stored under, until a policy or a person names a task. A real arm has no default."""
     if settings.instruction:
         return settings.instruction
-    if not settings.is_simulated:
+    if not settings.is_simulated and not settings.task:
         return ""
-    from adp_ros.sim.task import meant_by  # a real arm needs no MuJoCo
+    from adp_ros.sim.tasks import chosen_task  # only a task needs MuJoCo
 
-    return meant_by(None).instruction
+    return chosen_task(settings.task, None).instruction
 
 
 class Collector(GraphNode):

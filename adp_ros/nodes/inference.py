@@ -25,7 +25,7 @@ from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Header, String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.assembly import check_space, keeps_in_use, make_gate, make_planner
+from adp_ros.assembly import check_space, code_in_use, keeps_in_use, make_gate, make_planner
 from adp_ros.control.history import History, Series
 from adp_ros.control.planner import Planner
 from adp_ros.control.stops import State
@@ -40,6 +40,7 @@ from adp_ros.ros import decode, encode, reports, topics
 from adp_ros.ros.images import JPEG_DEPTH
 from adp_ros.ros.link import RobotLink, RobotSide
 from adp_ros.ros.node import LATCHED, GraphNode
+from adp_ros.settings import Settings
 
 SPARE_CORES = 2  # for the other nodes
 
@@ -70,6 +71,7 @@ class Inference(GraphNode):
         self._was_interrupted = False  # the worker clears it
 
         self._views: tuple[str, ...] = ()  # those that are subscribed to
+        self._loaded_code: dict[str, str] = {}
         self._calls = 0
         self._identity = uuid.uuid4().hex  # by which a driver notices a second policy
         self._end_s = math.inf
@@ -169,7 +171,9 @@ class Inference(GraphNode):
     def _work(self) -> None:
         # The weights can take minutes to load, so a bad gate or pruning method must fail first.
         make_gate(self.settings)
-        PRUNING_METHODS.load(self.settings.pruning)
+        if not PRUNING_METHODS.is_ours(self.settings.pruning):
+            PRUNING_METHODS.load(self.settings.pruning)
+        self._loaded_code = code_in_use(self.settings)  # now, since the files may be edited while we run
         policy = Policy.from_settings(self.settings, spare_cores=SPARE_CORES)
         if not self._robot:
             self.get_logger().info(f"Loaded on {policy.device}. Waiting for role:=robot in {self.get_namespace()}.")
@@ -199,7 +203,7 @@ class Inference(GraphNode):
             if not self._instruction:  # one that came on the topic in the meantime wins
                 self._instruction = instruction
             self._ready_for = robot
-            run = reports.run(settings, policy, space, self._instruction)
+            run = reports.run(settings, policy, space, self._instruction, self._code_for(settings))
             self._runs.publish(String(data=json.dumps(run)))
         self.get_logger().info(f"Ready on {policy.device}: {self._instruction}")
 
@@ -218,6 +222,15 @@ class Inference(GraphNode):
                 self.get_logger().info(f"New instruction: {instruction}")
             elif frames:
                 self._plan_and_publish(policy, planner, instruction, frames)
+
+    def _code_for(self, settings: Settings) -> dict[str, str]:
+        """Which gate and pruning method run. The robot side may choose another than we did, but only a built-in one."""
+        code = dict(self._loaded_code)
+        if settings.gate != self.settings.gate:
+            code["gate"] = settings.gate
+        if settings.pruning != self.settings.pruning:
+            code["pruning"] = settings.pruning
+        return code
 
     def _subscribe_to_views(self, views: tuple[str, ...]) -> None:
         matcher = Matcher[CompressedImage](views)

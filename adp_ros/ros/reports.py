@@ -3,7 +3,6 @@
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from adp_ros.assembly import code_in_use
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.planner import Plan, Planner
 from adp_ros.files import user_path
@@ -24,7 +23,9 @@ class CallTimes(NamedTuple):
     clock_ahead_s: float  # how far our clock is ahead of the robot's
 
 
-def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: str) -> dict[str, Any]:
+def run(
+    settings: Settings, policy: "Policy", space: ActionSpace, instruction: str, code: dict[str, str]
+) -> dict[str, Any]:
     """What the `run` topic carries. `settings` are those that the planner was made from."""
     shown = settings.without_passwords().values()
     for name in ("checkpoint", "action_space"):  # so that a replay finds them from any folder
@@ -36,7 +37,7 @@ def run(settings: Settings, policy: "Policy", space: ActionSpace, instruction: s
         "adp_format": FORMAT,
         "settings": shown,
         "fingerprint": policy.fingerprint,
-        "code": code_in_use(settings),
+        "code": code,
         "device": str(policy.device),
         "instruction": instruction,
         "rate_hz": space.rate_hz,

@@ -18,7 +18,7 @@ from adp_ros.settings import resolve
 from adp_ros.settings.kinds import CONSOLE_PORTS
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.world import START_POSE, World
-from adp_ros.web.console.overlay import Lens
+from adp_ros.web.console.overlay import PinholeCamera
 
 MARKUP = '<img src=x onerror="document.title=1"> é & "cube"'
 GREEN = """() => {
@@ -155,9 +155,11 @@ def test_addresses_as_people_type_them():
 
 
 def test_the_lens_finds_the_cube_where_the_simulator_draws_it():
-    world, lens, rng = World(), Lens.of_scene(resolve({})), np.random.default_rng(0)
+    world, lens, rng = World(), PinholeCamera.of_scene(resolve({})), np.random.default_rng(0)
     pose = [*lens.position_m, *lens.rotation.as_rotvec()]
-    stated = Lens.of_scene(resolve({"camera": "0", "camera_pose": pose, "camera_intrinsics": lens.intrinsics.tolist()}))
+    stated = PinholeCamera.of_scene(
+        resolve({"camera": "0", "camera_pose": pose, "camera_intrinsics": lens.intrinsics.tolist()})
+    )
     world.place("plate", np.array([0, 2, 0]))
     with closing(SimCamera()) as camera:
         for cube_m in rng.uniform([0.1, -0.62, 0.02], [0.2, -0.5, 0.06], (6, 3)) * np.tile(
@@ -167,4 +169,4 @@ def test_the_lens_finds_the_cube_where_the_simulator_draws_it():
             frame = camera.render(world.data.qpos).astype(int)
             centre = np.argwhere(frame[..., 0] > 3 * frame[..., 1]).mean(axis=0)[::-1]
             assert np.abs(stated.project(cube_m[None])[0] - centre).max() < 2
-    assert Lens.of_scene(resolve({"camera": "0"})) is None and lens.project(np.array([[0, -3.0, 0.6]])) is None
+    assert PinholeCamera.of_scene(resolve({"camera": "0"})) is None and lens.project(np.array([[0, -3.0, 0.6]])) is None

@@ -12,7 +12,7 @@ from adp_ros.display.token_overlay import TokenOverlay
 from adp_ros.ros import decode, topics
 from adp_ros.settings import CAMERAS, Settings
 from adp_ros.teleop.devices import KEYS
-from adp_ros.web.console.overlay import Lens, draw_chunk
+from adp_ros.web.console.overlay import PinholeCamera, draw_chunk
 
 SILENT_S = 2.5  # nodes report once a second
 SPEED_SPAN_S = 0.1
@@ -34,7 +34,7 @@ class ConsoleState:
     def __init__(self, settings: Settings, nodes: list[str]) -> None:
         self._settings = settings
         self._nodes = nodes
-        self._lens = Lens.of_scene(settings)
+        self._camera = PinholeCamera.of_scene(settings)
         self._prefix = f"{settings.namespace.rstrip('/')}/"
         self._newest: dict[str, tuple[float, Any]] = {}  # by topic, or for health by node, with its arrival
         self._positions: deque[ToolPosition] = deque(maxlen=HELD_POSITIONS)
@@ -108,13 +108,13 @@ class ConsoleState:
     def _draw_newest_chunk(self, frame: Array, now_s: float) -> None:
         message = self._fresh(topics.CHUNK, now_s)
         positions = list(self._positions)
-        if not (self._lens and positions and message):
+        if not (self._camera and positions and message):
             return
         chunk = decode.chunk(message)
         if chunk is None:
             return
         start = min(positions, key=lambda position: abs(position.stamp_s - chunk.stamp_s))
-        draw_chunk(frame, self._lens, start.position_m, chunk)
+        draw_chunk(frame, self._camera, start.position_m, chunk)
 
     def _add_times(self, stamp_s: float, node: str, report: dict[str, str]) -> None:
         times_ms = self._times_ms.setdefault(stamp_s, {})
