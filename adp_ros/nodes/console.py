@@ -48,7 +48,7 @@ class Console(GraphNode):
             services.append("reset")
         if settings.dataset:
             services += [topics.episode(order) for order in topics.EPISODE_ORDERS]
-        self._clients = {name: self.create_client(Trigger, name) for name in services}
+        self._triggers = {name: self.create_client(Trigger, name) for name in services}
         self._instructions = self.create_publisher(String, topics.INSTRUCTION, 4)
         self._controls = self.create_publisher(Joy, topics.CONSOLE_JOY, 4)
         self._overlays = {view: self.create_publisher(Image, topics.overlay(view), 1) for view in CAMERAS}
@@ -66,9 +66,9 @@ class Console(GraphNode):
         self._asked_s = time.monotonic()
 
     async def call(self, service: str) -> str:
-        if service not in self._clients:
-            raise unknown("service", service, self._clients)
-        client = self._clients[service]
+        if service not in self._triggers:
+            raise unknown("service", service, self._triggers)
+        client = self._triggers[service]
         end_s = time.monotonic() + ANSWER_S
         future = client.call_async(Trigger.Request())
         while not future.done():

@@ -41,7 +41,7 @@ class Teleop(GraphNode):
         self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
         self._reported: dict[str, str] = {}  # the newest values from the driver and the collector
         self._commands = self.create_publisher(MultiDOFJointTrajectory, topics.TELEOP, 4)
-        self._clients = {name: self.create_client(Trigger, topics.episode(name)) for name in topics.EPISODE_ORDERS}
+        self._triggers = {name: self.create_client(Trigger, topics.episode(name)) for name in topics.EPISODE_ORDERS}
         for topic in (topics.STATUS, topics.COLLECTION):
             self.create_subscription(DiagnosticArray, topic, self._on_report, 4)
         self._topic = settings.device_topic or DEVICE_TOPICS.get(self._device)
@@ -116,5 +116,5 @@ class Teleop(GraphNode):
         self._commands.publish(encode.to_actions(encode.header(time.time()), actions))
 
     def _order(self, name: str) -> None:
-        if self._clients[name].service_is_ready():
-            self._clients[name].call_async(Trigger.Request())
+        if self._triggers[name].service_is_ready():
+            self._triggers[name].call_async(Trigger.Request())
