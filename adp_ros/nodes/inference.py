@@ -32,7 +32,6 @@ from adp_ros.control.stops import State
 from adp_ros.control.views import Matcher
 from adp_ros.errors import AdpError
 from adp_ros.instruction import clean_instruction
-from adp_ros.plugins import PRUNING_METHODS
 
 # Not on the worker thread: scipy looks into any torch that it finds, even one that is only half imported.
 from adp_ros.policy import Policy
@@ -169,10 +168,8 @@ class Inference(GraphNode):
     # The worker thread.
 
     def _work(self) -> None:
-        # The weights can take minutes to load, so a bad gate or pruning method must fail first.
+        # The weights can take minutes to load, so a bad gate fails first. `Policy` does so for a bad pruning method.
         make_gate(self.settings)
-        if not PRUNING_METHODS.is_ours(self.settings.pruning):
-            PRUNING_METHODS.load(self.settings.pruning)
         self._loaded_code = code_in_use(self.settings)  # now, since the files may be edited while we run
         policy = Policy.from_settings(self.settings, spare_cores=SPARE_CORES)
         if not self._robot:

@@ -1,7 +1,7 @@
 """What the inference node says about itself: enough to profile and replay a run from its messages alone."""
 
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.planner import Plan, Planner
@@ -11,7 +11,7 @@ from adp_ros.ros.encode import since_ms
 from adp_ros.settings import Settings
 
 if TYPE_CHECKING:
-    from adp_ros.policy import Policy
+    from adp_ros.policy.policy import Policy, Prediction
 
 MODEL_STAGES = ("preprocessing", "vision", "scoring", "llm")
 
@@ -50,7 +50,7 @@ def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, time
     from adp_ros.policy.preprocess import CROP_SIDE
 
     stamp_s = plan.chunk.stamp_s
-    prediction = plan.prediction
+    prediction = cast("Prediction", plan.prediction)
     started_s = plan.started_s - time.perf_counter() + time.time() - times.clock_ahead_s
     received_s = times.received_s - times.clock_ahead_s
     sent_s = times.sent_s - times.clock_ahead_s
@@ -76,7 +76,7 @@ def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, time
         "grid": policy.shape.grid,
         "crop": f"{crop_side:.5f}",
         "delta_m": f"{plan.travel_m:.5f}",
-        "llm_gflops": policy.shape.llm_flops(prediction.sequence) / 1e9,
+        "llm_gflops": prediction.llm_flops / 1e9,
         "full_llm_gflops": policy.shape.llm_flops(full_sequence) / 1e9,
         "received_ms": since_ms(stamp_s, received_s),
         "started_ms": since_ms(stamp_s, started_s),
