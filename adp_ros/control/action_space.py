@@ -92,12 +92,13 @@ class ActionSpace(BaseModel):
     @classmethod
     def read(cls, path: Path) -> "ActionSpace":
         document = read_yaml(path)
-        for name in document.keys() - cls.model_fields.keys() - RETIRED:
-            raise unknown(f"field in {path}:", name, cls.model_fields)
+        for name in document:
+            if name not in cls.model_fields and name not in RETIRED:
+                raise unknown(f"field in {path}:", name, cls.model_fields)
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            faults = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
+            faults = "; ".join(_describe_fault(fault["loc"], fault["msg"]) for fault in error.errors())
             raise AdpError(f"Correct the action space in {path}: {faults}.") from error
 
     @classmethod
@@ -111,7 +112,8 @@ class ActionSpace(BaseModel):
             return cls.read(path)
         if (checkpoint / FILE).is_file():
             return cls.read(checkpoint / FILE)
-        for space in map(cls.read, shipped.values()):
+        for path in shipped.values():
+            space = cls.read(path)
             if space.stats_keys and fnmatchcase(stats_key.lower(), space.stats_keys):
                 return space
         return None
@@ -122,13 +124,19 @@ class ActionSpace(BaseModel):
 
     def to_base_twists(self, actions: Array, tool_pose: Array) -> Array:
         """The model's actions as rows of m/s and rad/s in the base frame, then the gripper (0 closed, 1 open)."""
-        linear, angular = actions[:, :3] * self.linear_m_s_per_unit, actions[:, 3:6] * self.angular_rad_s_per_unit
+        linear = actions[:, :3] * self.linear_m_s_per_unit
+        angular = actions[:, 3:6] * self.angular_rad_s_per_unit
         if self.frame == "tool":
             rotation = Rotation.from_rotvec(tool_pose[3:])
-            for step in range(len(actions)):  # each step is in the frame that the steps before it lead to
+            for step in range(len(actions)):  # Each step is in the frame that the steps before it lead to.
                 linear[step], angular[step] = rotation.apply([linear[step], angular[step]])
                 rotation = Rotation.from_rotvec(angular[step] / self.rate_hz) * rotation
         gripper = (actions[:, 6] - self.gripper_closed) / (self.gripper_open - self.gripper_closed)
         # Overshoot is rounded off. A value in other units must reach the driver as it is, which stops for it.
         gripper = np.where(plausible_gripper(gripper), gripper.clip(0, 1), gripper)
         return np.column_stack([linear, angular, gripper])
+
+
+def _describe_fault(place: tuple[int | str, ...], message: str) -> str:
+    parts = [str(part) for part in place]
+    return ": ".join([*parts, message])

@@ -7,6 +7,7 @@ import numpy as np
 from adp_ros.control.poses import Array
 
 CHUNK_STEPS = 8
+ACTION_VALUES = 7  # a twist, then the gripper
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ def action_due(chunks: list[Chunk], now_s: float, blend: str) -> Array | None:
 
     `mean` halves a chunk's weight for each newer one, which smooths the seams and still follows the newest.
     """
-    steps = [(chunk, int((now_s - chunk.stamp_s) // chunk.step_s)) for chunk in chunks]
-    due = [chunk.actions[step] for chunk, step in steps if 0 <= step < CHUNK_STEPS]
+    due = []
+    for chunk in chunks:
+        step = int((now_s - chunk.stamp_s) // chunk.step_s)
+        if 0 <= step < CHUNK_STEPS:
+            due.append(chunk.actions[step])
     if not due:
         return None
     if blend == "newest":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adp_ros.control.chunks import CHUNK_STEPS, Chunk, action_due
+from adp_ros.control.chunks import ACTION_VALUES, CHUNK_STEPS, Chunk, action_due
 from adp_ros.control.limits import Limits
 from adp_ros.control.poses import ArmState, Array, cap, difference, lengths
 from adp_ros.control.stops import HARMLESS_STOPS, STOPS, State
@@ -14,46 +14,65 @@ from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
 
 MAX_STAMP_LEAD_S = 0.05
-GRIPPER_CLOSES, GRIPPER_OPENS = 0.4, 0.6  # in between it stays as it is, so it cannot flicker
-WALL_MARGIN_M = 0.005  # nearer to a wall, braking leaves no speed that an arm with a dead band would follow
-STEER_LIFE_S = 0.08  # with a tick, a silent device stops the arm within 0.1 s
-HOME_GAIN_PER_S, HOME_M_S, HOME_RAD_S = 4.0, 0.12, 0.4
-HOME_TOLERANCE, HOME_TIMEOUT_S = np.array([0.001, 0.005]), 60.0  # in m and rad
+MAX_STEP_S = 1.0
+# Between these two shares of fully open the gripper stays as it is, so it cannot flicker.
+GRIPPER_CLOSES = 0.4
+GRIPPER_OPENS = 0.6
+WALL_MARGIN_M = 0.005  # Nearer to a wall, braking leaves no speed that an arm with a dead band would follow.
+STEER_LIFE_S = 0.08  # With one tick added, a silent device stops the arm within 0.1 s.
+HOME_GAIN_PER_S = 4.0
+HOME_M_S = 0.12
+HOME_RAD_S = 0.4
+HOME_TOLERANCE = np.array([0.001, 0.005])  # in m and rad
+HOME_TIMEOUT_S = 60.0
 
 
 @dataclass(frozen=True)
 class Command:
-    twist: Array
-    gripper_open: bool | None  # None leaves the fingers as they are
+    twist: Array  # what the arm is told
+    gripper_open: bool | None  # None leaves the fingers as they are.
     pose: Array  # where the earlier commands should have brought the tool
-    wanted: Array  # the twist before any boost, which is what a policy learns to give
+    wanted: Array  # the twist before dead-band compensation, which is what a policy learns to give
 
 
 class Controller:
+    """Chunks come in through `receive`, the operator's actions through `steer`, and commands go out through `tick`."""
+
     def __init__(
         self,
         limits: Limits,
         watchdog: Watchdog,
         blend: str,
         open_loop_age_s: float | None,
-        booster: DeadBandCompensator | None = None,
+        compensator: DeadBandCompensator | None = None,
         dry_run: bool = False,
     ) -> None:
         """With `open_loop_age_s`, chunks up to that age play whole from their receipt, and the arm waits between."""
-        self.state, self.stop_reason, self.watchdog = State.WAITING, "", watchdog
-        self._limits, self._blend, self._open_loop_age_s = limits, blend, open_loop_age_s
-        self._tracker, self._booster, self._dry_run = Tracker(), booster, dry_run
-        margin_m = WALL_MARGIN_M if booster else 0
+        self.state = State.WAITING
+        self.stop_reason = ""
+        self.watchdog = watchdog
+        self.homings = 0  # This count lets a caller tell its own move home from a later one.
+
+        self._blend = blend
+        self._open_loop_age_s = open_loop_age_s
+        self._compensator = compensator
+        self._dry_run = dry_run
+        self._tracker = Tracker()
+        margin_m = WALL_MARGIN_M if compensator else 0
         self._wanted_limits = replace(limits, low_m=limits.low_m + margin_m, high_m=limits.high_m - margin_m)
+        self._sent_limits = limits
+
         self._chunks: list[Chunk] = []
-        self._accept_after_s = self._last_tick_s = self._home_by_s = -math.inf
-        self._home_pose: Array = np.zeros(6)
-        self.homings = 0  # so that a caller can tell its own from a later one
-        self._twist: Array = np.zeros(6)  # the motion that is wanted
-        self._sent: Array = np.zeros(6)  # and what the arm is told, to make it
-        self._gripper_open: bool | None = None
-        self._steering: Array = np.zeros(7)
+        self._accept_after_s = -math.inf
+        self._steering: Array = np.zeros(ACTION_VALUES)
         self._steer_until_s = -math.inf
+        self._home_pose: Array = np.zeros(6)
+        self._home_by_s = -math.inf
+
+        self._last_tick_s = -math.inf
+        self._wanted_twist: Array = np.zeros(6)  # how the tool should move
+        self._sent_twist: Array = np.zeros(6)  # what the arm is told, to make it move so
+        self._gripper_open: bool | None = None
 
     @property
     def faulted(self) -> bool:
@@ -66,30 +85,30 @@ class Controller:
         return self.state is State.TELEOP and self._last_tick_s < self._steer_until_s
 
     def receive(self, chunk: Chunk, now_s: float) -> bool:
-        """Whether it will play."""
+        """Take a chunk from the policy. Returns whether it will play."""
         if self.state not in (State.WAITING, State.RUNNING) or not self.watchdog.ready:
             return False
-        if fault := self.watchdog.fault():  # the cause, of which a late chunk is only the effect
+        if fault := self.watchdog.fault():  # This is the cause, of which a late chunk is only the effect.
             self.stop(fault)
             return False
-        sound = chunk.actions.shape == (CHUNK_STEPS, 7) and np.isfinite(chunk.actions).all() and 0 < chunk.step_s <= 1
-        if not (sound and chunk.stamp_s <= now_s + MAX_STAMP_LEAD_S):
+        if not _is_well_formed(chunk, now_s):
             self.stop("bad_chunk")
             return False
-        if chunk.stamp_s <= self._accept_after_s:  # out of order, or planned before the last start or hold
+        if chunk.stamp_s <= self._accept_after_s:  # It is out of order, or was planned before the last start or hold.
             return False
-        if not self._limits.plausible(chunk.actions):
+        if not self._sent_limits.plausible(chunk.actions):
             self.stop("wrong_units")
             return False
         self._accept_after_s = chunk.stamp_s
-        open_loop = self._open_loop_age_s is not None
-        if now_s >= (chunk.stamp_s + self._open_loop_age_s if self._open_loop_age_s else chunk.end_s):
+        deadline_s = chunk.stamp_s + self._open_loop_age_s if self._open_loop_age_s else chunk.end_s
+        if now_s >= deadline_s:
             self.stop("late_chunk")
             return False
-        if open_loop:
-            self._chunks = [replace(chunk, stamp_s=now_s)]
+        if self._open_loop_age_s is None:
+            self._chunks.append(replace(chunk, stamp_s=min(chunk.stamp_s, now_s)))
+            self._chunks = self._chunks[-CHUNK_STEPS:]
         else:
-            self._chunks = [*self._chunks[1 - CHUNK_STEPS :], replace(chunk, stamp_s=min(chunk.stamp_s, now_s))]
+            self._chunks = [replace(chunk, stamp_s=now_s)]
         self.state = State.RUNNING
         return True
 
@@ -97,32 +116,41 @@ class Controller:
         """The operator takes over with a twist and the gripper, or with None lets go. A stop stays latched."""
         if action is None:
             self._steer_until_s = -math.inf
-        elif self.state is not State.STOPPED and self.watchdog.ready and abs(now_s - stamp_s) < STEER_LIFE_S:
-            if not np.isfinite(action).all():
-                self.stop("bad_chunk")
-            elif not self._limits.plausible(action[None]):
-                self.stop("wrong_units")
-            else:
-                self.state, self._chunks = State.TELEOP, []
-                self._steering, self._steer_until_s = action, min(stamp_s, now_s) + STEER_LIFE_S
-                self._grip(action[6])
+            return
+        is_recent = abs(now_s - stamp_s) < STEER_LIFE_S
+        if self.state is State.STOPPED or not self.watchdog.ready or not is_recent:
+            return
+        if not np.isfinite(action).all():
+            self.stop("bad_chunk")
+            return
+        if not self._sent_limits.plausible(action[np.newaxis]):
+            self.stop("wrong_units")
+            return
+        self.state = State.TELEOP
+        self._chunks = []
+        self._steering = action
+        self._steer_until_s = min(stamp_s, now_s) + STEER_LIFE_S
+        self._grip(action[6])
 
     def forget_motion(self) -> None:
-        """The simulated arm was put somewhere else."""
+        """The arm was put somewhere else, as between simulated episodes."""
         self._tracker.reset()
-        self._twist = self._sent = np.zeros(6)
+        self._halt()
 
     def hold(self, now_s: float) -> None:
         """Come to rest without a fault, and wait for a chunk whose frame is newer than this moment."""
-        self._chunks, self._accept_after_s = [], now_s
+        self._chunks = []
+        self._accept_after_s = now_s
         if self.state is State.RUNNING:
             self.state = State.WAITING
 
     def stop(self, reason: str) -> None:
         """Latch a stop. The first reason is kept, since later ones are usually its effects."""
         if self.state is not State.STOPPED:
-            self.state, self.stop_reason, self._chunks = State.STOPPED, reason, []
-        self._twist = self._sent = np.zeros(6)
+            self.state = State.STOPPED
+            self.stop_reason = reason
+            self._chunks = []
+        self._halt()
         self._gripper_open = None
 
     def check_start(self) -> None:
@@ -134,9 +162,10 @@ class Controller:
     def start(self, now_s: float) -> None:
         self.check_start()
         if self.state is State.STOPPED:
-            self._tracker.reset()  # whatever moved the arm meanwhile was not us
+            self._tracker.reset()  # Whatever moved the arm meanwhile was not us.
         if self.state not in (State.WAITING, State.RUNNING):
-            self.state, self.stop_reason = State.WAITING, ""
+            self.state = State.WAITING
+            self.stop_reason = ""
             self.hold(now_s)
 
     def home(self, now_s: float, pose: Array, gripper_open: bool | None = None) -> None:
@@ -144,37 +173,59 @@ class Controller:
             raise AdpError(
                 f"The arm is stopped ({self.stop_reason}). Call recover, which clears the stop and goes home."
             )
-        self.state, self._chunks, self._home_by_s = State.HOMING, [], now_s + HOME_TIMEOUT_S
-        self._home_pose, self._gripper_open, self.homings = pose, gripper_open, self.homings + 1
+        self.state = State.HOMING
+        self.homings += 1
+        self._chunks = []
+        self._home_pose = pose
+        self._home_by_s = now_s + HOME_TIMEOUT_S
+        self._gripper_open = gripper_open
 
     def tick(self, now_s: float, arm: ArmState) -> Command:
-        elapsed_s, self._last_tick_s = max(now_s - self._last_tick_s, 0), now_s
-        self.watchdog.tick(elapsed_s, arm.pose)
+        """Check for faults, choose a twist, and limit it. The driver calls this at 100 Hz."""
+        elapsed_s = max(now_s - self._last_tick_s, 0)
+        self._last_tick_s = now_s
+        self._stop_on_faults(elapsed_s, arm.pose)
+
+        target = self._target_twist(now_s, arm.pose)
+        if self.state is State.TELEOP and not self.steered:
+            self._halt()  # Letting go skips the ramp, which would take a third of a second.
+        dt_s = min(elapsed_s, TICK_S)  # A late tick earns no larger change of speed.
+        self._wanted_twist = self._wanted_limits.apply(target, self._wanted_twist, arm, dt_s)
+        if self._compensator:
+            compensated = self._compensator.compensate(self._wanted_twist, arm.pose)
+            self._sent_twist = self._sent_limits.apply(compensated, self._sent_twist, arm, dt_s)
+        else:
+            self._sent_twist = self._wanted_twist
+
+        if self._dry_run:  # No arm follows, and that is no fault.
+            self._tracker.reset()
+        commanded_pose = self._tracker.follow(self._wanted_twist, arm.pose)
+        may_grip = self.state in (State.RUNNING, State.HOMING, State.HOME, State.TELEOP)
+        gripper_open = self._gripper_open if may_grip else None
+        return Command(self._sent_twist, gripper_open, commanded_pose, self._wanted_twist)
+
+    def _stop_on_faults(self, elapsed_s: float, measured_pose: Array) -> None:
+        self.watchdog.tick(elapsed_s, measured_pose)
         if fault := self.watchdog.fault():
             self.stop(fault)
-        if self._tracker.lost or (self._booster and self._booster.stuck):
+        is_stuck = self._compensator is not None and self._compensator.stuck
+        if self._tracker.lost or is_stuck:
             self.stop("tracking_error")
-        wanted: Array = np.zeros(6)
-        if self.state is State.RUNNING:
-            wanted = self._play(now_s)
-        elif self.state is State.HOMING:
-            wanted = self._head_home(now_s, arm.pose)
-        elif self.steered:
-            wanted = self._steering[:6]
-        elif self.state is State.TELEOP:  # letting go skips the ramp, which would take a third of a second
-            self._twist = self._sent = wanted
 
-        dt_s = min(elapsed_s, TICK_S)  # a late tick earns no larger change of speed
-        self._twist = self._wanted_limits.apply(wanted, self._twist, arm, dt_s)
-        if self._booster:
-            self._sent = self._limits.apply(self._booster.boost(self._twist, arm.pose), self._sent, arm, dt_s)
-        else:
-            self._sent = self._twist
-        if self._dry_run:  # no arm follows
-            self._tracker.reset()
-        pose = self._tracker.follow(self._twist, arm.pose)
-        moving = self.state in (State.RUNNING, State.HOMING, State.HOME, State.TELEOP)
-        return Command(self._sent, self._gripper_open if moving else None, pose, self._twist)
+    def _target_twist(self, now_s: float, measured_pose: Array) -> Array:
+        """What whoever has the arm asks for, before any limit."""
+        if self.state is State.RUNNING:
+            return self._play(now_s)
+        if self.state is State.HOMING:
+            return self._head_home(now_s, measured_pose)
+        if self.steered:
+            return self._steering[:6]
+        return np.zeros(6)
+
+    def _halt(self) -> None:
+        """Come to rest at once, without the ramp."""
+        self._wanted_twist = np.zeros(6)
+        self._sent_twist = np.zeros(6)
 
     def _grip(self, share_open: float) -> None:
         if not GRIPPER_CLOSES <= share_open <= GRIPPER_OPENS:
@@ -195,8 +246,18 @@ class Controller:
         error = difference(self._home_pose, measured_pose)
         if (lengths(error) < HOME_TOLERANCE).all():
             self.state = State.HOME
-        elif now_s > self._home_by_s:
+            return np.zeros(6)
+        if now_s > self._home_by_s:
             self.stop("home_failed")
-        else:
-            return cap(HOME_GAIN_PER_S * error, HOME_M_S, HOME_RAD_S)
-        return np.zeros(6)
+            return np.zeros(6)
+        return cap(HOME_GAIN_PER_S * error, HOME_M_S, HOME_RAD_S)
+
+
+def _is_well_formed(chunk: Chunk, now_s: float) -> bool:
+    """A value that is not a number fails each of these tests."""
+    return bool(
+        chunk.actions.shape == (CHUNK_STEPS, ACTION_VALUES)
+        and np.isfinite(chunk.actions).all()
+        and 0 < chunk.step_s <= MAX_STEP_S
+        and chunk.stamp_s <= now_s + MAX_STAMP_LEAD_S
+    )

@@ -10,11 +10,17 @@ from adp_ros.control.poses import TOP_SPEEDS, ArmState, Array, cap, lengths
 REACTION_S = 0.1  # allowance for the arm's delay, in the braking distance
 BRAKING_SHARE = 0.5  # of the acceleration limit: a corner brakes three axes at once
 WRONG_UNITS = 3.0  # times the top speed of the arm, not the user's limit, which may be a crawl
+ABSURD_VALUE = 1e6
 
 
 def plausible_gripper(shares_open: Array) -> Array:
     """Which values are within one whole stroke of the range from 0 to 1."""
     return (shares_open >= -1) & (shares_open <= 2)
+
+
+def too_fast_to_believe(twists: Array) -> bool:
+    """Whether any of these twists is so far beyond the arm that its units must be wrong."""
+    return bool((lengths(twists) > WRONG_UNITS * np.array(TOP_SPEEDS)).any())
 
 
 @dataclass(frozen=True)
@@ -28,22 +34,27 @@ class Limits:
     chain: Chain | None
 
     def plausible(self, actions: Array) -> bool:
-        # The first test keeps the squares in the second from overflowing.
-        too_fast = np.abs(actions).max() > 1e6 or (lengths(actions[:, :6]) > WRONG_UNITS * np.array(TOP_SPEEDS)).any()
-        return not too_fast and bool(plausible_gripper(actions[:, 6]).all())
+        """Whether these rows of twist and gripper can be in our units at all."""
+        if np.abs(actions).max() > ABSURD_VALUE:  # This keeps the squares below from overflowing.
+            return False
+        if too_fast_to_believe(actions[:, :6]):
+            return False
+        return bool(plausible_gripper(actions[:, 6]).all())
 
     def apply(self, wanted: Array, previous: Array, arm: ArmState, dt_s: float) -> Array:
         """The twist nearest to `wanted` that may follow `previous` after `dt_s`."""
         slowest_m_s = -self._braking_speed_m_s(arm.pose[:3] - self.low_m)
         fastest_m_s = self._braking_speed_m_s(self.high_m - arm.pose[:3])
         # One factor for both halves slows the tool without bending its path.
-        target = wanted / max(1.0, *lengths(wanted) / (self.speed_m_s, self.turn_rad_s))
+        speed_m_s, turn_rad_s = lengths(wanted)
+        target = wanted / max(1.0, speed_m_s / self.speed_m_s, turn_rad_s / self.turn_rad_s)
         target[:3] = target[:3].clip(slowest_m_s, fastest_m_s)
         if self.chain:
             target *= self.chain.safe_share(target, arm.joints_rad)
         # Braking for a wall comes first, and the ramp gets what is left of the acceleration.
         braked = np.concatenate([previous[:3].clip(slowest_m_s, fastest_m_s), previous[3:]])
-        spare_m_s = max(self.acceleration_m_s2 * dt_s - float(np.linalg.norm(braked - previous)), 0)
+        braked_by_m_s = float(np.linalg.norm(braked - previous))
+        spare_m_s = max(self.acceleration_m_s2 * dt_s - braked_by_m_s, 0)
         return braked + cap(target - braked, spare_m_s, self.turn_acceleration_rad_s2 * dt_s)
 
     def _braking_speed_m_s(self, room_m: Array) -> Array:

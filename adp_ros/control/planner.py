@@ -49,9 +49,11 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Plan:
+    """One call of the model: the chunk for the driver, and how it came about."""
+
     chunk: Chunk
     prediction: ModelOutput
-    reason: str
+    reason: str  # the gate's
     travel_m: float  # the gate's δ
     fresh: bool  # the first since a reset
     started_s: float  # of the model, by the stopwatch
@@ -73,19 +75,25 @@ class Planner:
         stopwatch_s: Callable[[], float],
     ) -> None:
         """`stopwatch_s` only times the model; no decision reads it."""
-        self.space, self.keep, self.history = space, keep, History()
-        self._model, self._driver, self._stopwatch_s = model, GateDriver(gate), stopwatch_s
-        self._step_s, self._open_loop = 1 / space.rate_hz, replan_steps == CHUNK_STEPS
+        self.space = space
+        self.keep = keep
+        self.history = History()
+        self._model = model
+        self._gate_driver = GateDriver(gate)
+        self._stopwatch_s = stopwatch_s
+        self._step_s = 1 / space.rate_hz
+        self._open_loop = replan_steps == CHUNK_STEPS
         self._frames = Schedule(replan_steps * self._step_s)
         self.reset()
 
     def reset(self) -> None:
-        """Start the gate afresh, for a new episode or instruction."""
-        self._driver.reset()
+        """Start the gate and the pruning method afresh, for a new episode or instruction."""
+        self._gate_driver.reset()
         self._model.reset()
         self._windows = Schedule(CHUNK_STEPS * self._step_s)
 
     def due(self, stamp_s: float) -> bool:
+        """Whether the model should run on the frame with this stamp."""
         if self._open_loop:
             return self._frames.due(stamp_s, early_share=0)
         return self._frames.due(stamp_s)
@@ -97,20 +105,26 @@ class Planner:
             return None
         commanded, measured, fingers_rad = window
         self._frames.take(stamp_s)
-        ends_window = self._open_loop or self._windows.next_s - stamp_s < self._step_s / 2
-        if ends_window:
-            self._windows.take(stamp_s)
-        fingers_move = np.abs(fingers_rad[-1] - fingers_rad[-2]).max() > FINGERS_MOVING_RAD_PER_STEP
-        keep = self.keep if self._driver.decide(commanded, measured, ends_window, fingers_move) else 1.0
+        keep = self._choose_keep(stamp_s, commanded, measured, fingers_rad)
 
+        space = self.space
+        tool_pose = measured[-1]
+        proprio = None if space.proprio == "none" else poses.proprio(tool_pose, fingers_rad[-1])
         started_s = self._stopwatch_s()
-        prediction = self._call(images, instruction, poses.proprio(measured[-1], fingers_rad[-1]), keep)
+        prediction = self._model.predict(images, instruction, proprio, keep, space.view_weights, space.center_crop)
         model_s = self._stopwatch_s() - started_s
-        actions = self.space.to_base_twists(prediction.actions, measured[-1])
-        chunk = Chunk(stamp_s, self._step_s, actions)
-        gate = self._driver.gate
-        plan = Plan(chunk, prediction, gate.reason, gate.travel_m, self._driver.is_fresh, started_s, model_s)
-        self._driver.answered(actions)
+
+        actions = space.to_base_twists(prediction.actions, tool_pose)
+        plan = Plan(
+            chunk=Chunk(stamp_s, self._step_s, actions),
+            prediction=prediction,
+            reason=self._gate_driver.gate.reason,
+            travel_m=self._gate_driver.gate.travel_m,
+            fresh=self._gate_driver.is_fresh,
+            started_s=started_s,
+            model_s=model_s,
+        )
+        self._gate_driver.answered(actions)
         return plan
 
     def sent(self, stamp_s: float, delay_s: float) -> None:
@@ -118,7 +132,12 @@ class Planner:
         if self._open_loop:
             self._frames.next_s = stamp_s + delay_s + self._frames.period_s
 
-    def _call(self, images: Sequence[Array | bytes], instruction: str, proprio: Array, keep: float) -> ModelOutput:
-        space = self.space
-        state = None if space.proprio == "none" else proprio
-        return self._model.predict(images, instruction, state, keep, space.view_weights, space.center_crop)
+    def _choose_keep(self, stamp_s: float, commanded: Array, measured: Array, fingers_rad: Array) -> float:
+        """Ask the gate what share of the visual tokens this call gets."""
+        until_window_ends_s = self._windows.next_s - stamp_s
+        ends_window = self._open_loop or until_window_ends_s < self._step_s / 2
+        if ends_window:
+            self._windows.take(stamp_s)
+        fingers_move = np.abs(fingers_rad[-1] - fingers_rad[-2]).max() > FINGERS_MOVING_RAD_PER_STEP
+        prune = self._gate_driver.decide(commanded, measured, ends_window, fingers_move)
+        return self.keep if prune else 1.0

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 Array: TypeAlias = NDArray[Any]
+PROPRIO_VALUES = 8  # a pose, then two fingers
 TOP_SPEEDS = (0.2, 1.07)  # a Jaco2's, in m/s and rad/s. We drive no arm faster.
 
 

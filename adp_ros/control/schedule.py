@@ -7,7 +7,8 @@ EARLY_SHARE = 0.12  # of a period: jitter must not make the right frame miss its
 
 class Schedule:
     def __init__(self, period_s: float) -> None:
-        self.period_s, self.next_s = period_s, -math.inf
+        self.period_s = period_s
+        self.next_s = -math.inf
         self._taken_s = -math.inf
 
     def due(self, stamp_s: float, early_share: float = EARLY_SHARE) -> bool:
@@ -16,5 +17,9 @@ class Schedule:
 
     def take(self, stamp_s: float) -> None:
         """Stay on the grid, so that any faster stream gives the same mean rate, but never catch up on a gap."""
-        on_grid, self._taken_s = self._taken_s <= stamp_s < self.next_s + self.period_s, stamp_s
-        self.next_s = (self.next_s if on_grid else stamp_s) + self.period_s
+        is_on_grid = self._taken_s <= stamp_s < self.next_s + self.period_s
+        self._taken_s = stamp_s
+        if is_on_grid:
+            self.next_s += self.period_s
+        else:
+            self.next_s = stamp_s + self.period_s

@@ -17,15 +17,18 @@ class Watchdog:
         self.ready = False  # true from the first moment at which every watched node is alive
         self._timeout_s = timeout_s
         self._silent_s = dict.fromkeys(nodes, math.inf)
-        self._camera_fault, self._frozen = "", False
+        self._camera_fault = ""
+        self._moved_while_frozen = False
         self._pose_when_frozen: Array | None = None
 
     def heartbeat(self, node: str, fault: str = "") -> None:
         """The camera node adds what ails a camera, as a stop reason."""
-        if node not in self._silent_s or (fault and fault not in STOPS):
+        is_unknown_fault = bool(fault) and fault not in STOPS
+        if node not in self._silent_s or is_unknown_fault:
             return
         self._silent_s[node] = 0.0
-        self.ready = self.ready or max(self._silent_s.values()) <= self._timeout_s
+        if max(self._silent_s.values()) <= self._timeout_s:
+            self.ready = True
         if node == "camera":
             self._camera_fault = fault
 
@@ -33,11 +36,12 @@ class Watchdog:
         for node in self._silent_s:
             self._silent_s[node] += min(elapsed_s, MAX_SILENCE_PER_TICK_S)
         if self._camera_fault != "camera_frozen":
-            self._pose_when_frozen, self._frozen = None, False
+            self._pose_when_frozen = None
+            self._moved_while_frozen = False
         elif self._pose_when_frozen is None:
             self._pose_when_frozen = measured_pose
         elif (lengths(difference(measured_pose, self._pose_when_frozen)) > FROZEN_TRAVEL).any():
-            self._frozen = True
+            self._moved_while_frozen = True
 
     def fault(self) -> str:
         """The reason why the arm may not move, if there is one."""
@@ -46,4 +50,6 @@ class Watchdog:
         for node, silent_s in self._silent_s.items():
             if silent_s > self._timeout_s:
                 return f"{node}_lost"
-        return "" if self._camera_fault == "camera_frozen" and not self._frozen else self._camera_fault
+        if self._camera_fault == "camera_frozen" and not self._moved_while_frozen:
+            return ""
+        return self._camera_fault

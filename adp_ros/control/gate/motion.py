@@ -19,7 +19,10 @@ CHOICES = {
 }
 STILL_M_PER_STEP = 0.001
 # A healthy Jaco2 can fall 20 % short of its command, so the lag guard starts at twice that.
-LAG_SHARE, LAG_FLOOR_M = 0.4, 0.005
+LAG_SHARE = 0.4
+LAG_FLOOR_M = 0.005
+# The guards look back over each of these. The short ones notice a block at once, and the long one sees through noise.
+GUARD_SPANS_STEPS = np.array([1, 2, CHUNK_STEPS])
 
 
 @dataclass(frozen=True)
@@ -50,60 +53,62 @@ class GateConfig:
 
 
 class MotionGate(Gate):
+    """All our gates are this class, with different configurations."""
+
     def __init__(self, config: GateConfig) -> None:
         self.config = config
         self._rng = np.random.default_rng(config.seed)
         self.reset()
 
     def reset(self) -> None:
-        """Forget all motion, as at the start of an episode."""
-        self._recent_m: deque[float] = deque(maxlen=self.config.window)
-        self._windows = self._pruned_in_a_row = 0
-        self._average_m = 0.0
-        self.travel_m = 0.0
+        super().reset()
         self.guard: str | None = None  # the one that is tripped
-        self._owed = self._rng.random() if self.config.rule == "periodic" else 0.0
+        self._recent_travels_m: deque[float] = deque(maxlen=self.config.window)
+        self._average_travel_m = 0.0
+        self._windows = 0
+        self._pruned_in_a_row = 0
+        self._phase = self._rng.random() if self.config.rule == "periodic" else 0.0
         self._decide()
 
     def observe(self, commanded: ArrayLike, measured: ArrayLike) -> None:
         """Close a window, given as two (9, 6) arrays of poses, and decide the next one."""
-        positions_m = _positions(commanded if self.config.source == "commanded" else measured)
         self.watch(commanded, measured)
-        if self.config.distance == "net":
-            travel_m = float(np.linalg.norm(positions_m[-1] - positions_m[0]))
-        else:
-            steps_m = np.linalg.norm(np.diff(positions_m, axis=0), axis=1)
-            travel_m = float(steps_m[steps_m >= self.config.min_step_m].sum())
-        self.travel_m = travel_m
-        self._recent_m.append(travel_m)
+        poses = commanded if self.config.source == "commanded" else measured
+        self.travel_m = self._travel_m(_positions(poses))
+        self._recent_travels_m.append(self.travel_m)
         self._windows += 1
-        weight = 1 / (min(self._windows, 2) if self.config.rule == "ema" else self._windows)
-        self._average_m += weight * (travel_m - self._average_m)
+        # A running mean gives the newest of n windows a weight of 1/n. The `ema` rule never gives it less than half.
+        divisor = min(self._windows, 2) if self.config.rule == "ema" else self._windows
+        weight = 1 / divisor
+        self._average_travel_m += weight * (self.travel_m - self._average_travel_m)
         self._decide()
 
     def watch(self, commanded: ArrayLike, measured: ArrayLike, gripper_busy: bool = False) -> None:
         """Check the guards against the last 8 steps. Unlike the rule, they act at any call inside a window."""
-        commanded_m, measured_m = _positions(commanded), _positions(measured)
-        if not self.config.guards:
-            return
-        spans = np.array([1, 2, CHUNK_STEPS])  # short ones notice a block at once; the long one sees through noise
-        wanted_m, moved_m = (track[-1] - track[-1 - spans] for track in (commanded_m, measured_m))
-        allowed_lag_m = np.maximum(LAG_SHARE * np.linalg.norm(wanted_m, axis=1), LAG_FLOOR_M)
-        guards = {
-            "lagging": (np.linalg.norm(wanted_m - moved_m, axis=1) > allowed_lag_m).any(),
-            "gripping": gripper_busy,
-            "still": (np.linalg.norm(moved_m, axis=1) < STILL_M_PER_STEP * spans).any(),
-        }
-        self.guard = next((name for name, tripped in guards.items() if tripped), None)
-        self._apply_guard()
+        commanded_m = _positions(commanded)
+        measured_m = _positions(measured)
+        if self.config.guards:
+            self.guard = _tripped_guard(commanded_m, measured_m, gripper_busy)
+            self._apply_guard()
+
+    def _travel_m(self, positions_m: Array) -> float:
+        if self.config.distance == "net":
+            return float(np.linalg.norm(positions_m[-1] - positions_m[0]))
+        steps_m = np.linalg.norm(np.diff(positions_m, axis=0), axis=1)
+        return float(steps_m[steps_m >= self.config.min_step_m].sum())
 
     def _decide(self) -> None:
         prune, reason = self._rule()
         limit = self.config.max_consecutive
         if prune and limit is not None and self._pruned_in_a_row >= limit:
-            prune, reason = False, "limit"
-        self._pruned_in_a_row = self._pruned_in_a_row + 1 if prune else 0
-        self._rule_prunes, self._rule_reason = prune, reason
+            prune = False
+            reason = "limit"
+        if prune:
+            self._pruned_in_a_row += 1
+        else:
+            self._pruned_in_a_row = 0
+        self._rule_prunes = prune
+        self._rule_reason = reason
         self._apply_guard()
 
     def _apply_guard(self) -> None:
@@ -111,24 +116,49 @@ class MotionGate(Gate):
         self.reason = self.guard or self._rule_reason
 
     def _rule(self) -> tuple[bool, str]:
+        """Whether to prune the next window, and why."""
         config = self.config
         if config.rule == "never":
             return False, "off"
         if config.rule == "random":
             return bool(self._rng.random() < config.random_share), "random"
         if config.rule == "periodic":
-            due, self._owed = divmod(self._owed + config.random_share, 1)
-            return bool(due), "periodic"
-        if self._windows < (config.warm_up or (config.window if config.rule == "extrema" else 1)):
+            whole_turns, self._phase = divmod(self._phase + config.random_share, 1)
+            return bool(whole_turns), "periodic"
+        windows_needed = config.window if config.rule == "extrema" else 1
+        if self._windows < (config.warm_up or windows_needed):
             return config.initial_pruned, "warm_up"
-        *earlier_m, travel_m = self._recent_m
-        if config.rule != "extrema":
-            return (True, "coarse") if travel_m >= config.mean_share * self._average_m else (False, "fine")
-        if travel_m >= max(earlier_m, default=0):
+        if config.rule == "extrema":
+            return self._extrema_rule()
+        if self.travel_m >= config.mean_share * self._average_travel_m:
             return True, "coarse"
-        if travel_m < min(earlier_m) or (config.tie_is_minimum and travel_m == min(earlier_m)):
+        return False, "fine"
+
+    def _extrema_rule(self) -> tuple[bool, str]:
+        earlier_m = list(self._recent_travels_m)[:-1]
+        if self.travel_m >= max(earlier_m, default=0):
+            return True, "coarse"
+        if self.travel_m < min(earlier_m):
             return False, "fine"
-        return config.between == "prune" or self._pruned_in_a_row > 0, "between"
+        if self.travel_m == min(earlier_m) and self.config.tie_is_minimum:
+            return False, "fine"
+        if self.config.between == "hold":
+            return self._pruned_in_a_row > 0, "between"
+        return True, "between"
+
+
+def _tripped_guard(commanded_m: Array, measured_m: Array, gripper_busy: bool) -> str | None:
+    wanted_m = commanded_m[-1] - commanded_m[-1 - GUARD_SPANS_STEPS]
+    moved_m = measured_m[-1] - measured_m[-1 - GUARD_SPANS_STEPS]
+    lag_m = np.linalg.norm(wanted_m - moved_m, axis=1)
+    allowed_lag_m = np.maximum(LAG_SHARE * np.linalg.norm(wanted_m, axis=1), LAG_FLOOR_M)
+    if (lag_m > allowed_lag_m).any():
+        return "lagging"
+    if gripper_busy:
+        return "gripping"
+    if (np.linalg.norm(moved_m, axis=1) < STILL_M_PER_STEP * GUARD_SPANS_STEPS).any():
+        return "still"
+    return None
 
 
 def _positions(window: ArrayLike) -> Array:
