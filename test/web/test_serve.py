@@ -1,29 +1,37 @@
 """`adp serve`, from the packages that OFT's own clients use."""
 
+import asyncio
 import base64
 import json
 import pickle
+import re
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import cv2
 import json_numpy
 import numpy as np
 import pytest
 import requests
+from aiohttp.test_utils import TestClient, TestServer
 from serving import STATE, TOKEN, serving
 
 from adp_ros.cli.main import main
 from adp_ros.control import Gate
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.policy import Policy
+from adp_ros.policy import Policy, Session
 from adp_ros.settings import resolve
-from adp_ros.web.serve import act, wire
-from adp_ros.web.serve.client_gate import NEW_EPISODE_S, RemoteGate
+from adp_ros.web.serve import server, wire
+from adp_ros.web.serve.app import make_app
+from adp_ros.web.serve.client_gate import ClientGate, needs_state
+from adp_ros.web.serve.server import NEW_EPISODE_S, PolicyServer
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
@@ -133,22 +141,78 @@ def test_a_token_and_a_gate_for_each_client(body, tmp_path):
     assert reasons["resting"] == ["warm_up", *["still"] * 5]
 
 
-def test_the_papers_gate_needs_no_state_and_a_pause_starts_afresh():
-    remote, reasons = RemoteGate(Gate.preset("paper"), None), []
-    for now_s, speed in [(0, 1), (1, 2), (2, 0.5), (3, 1), (4 + NEW_EPISODE_S, 1)]:
-        reasons.append(remote.look(now_s, None).reason)
-        remote.answered(np.full((8, 7), speed))
-    assert not remote.needs_state and reasons == ["warm_up", "warm_up", "coarse", "fine", "warm_up"]
+def test_the_papers_gate_needs_no_state():
+    gate, reasons = ClientGate(Gate.preset("paper"), None), []
+    for speed in (1, 2, 0.5, 1):
+        reasons.append(gate.decide(None)[1])
+        gate.answered(np.full((8, 7), speed))
+    assert not needs_state(Gate.preset("paper")) and reasons == ["warm_up", "warm_up", "coarse", "fine"]
+
+
+def test_each_client_has_its_own_session_which_a_pause_or_a_crowd_ends_with_its_gate(micro, frames, monkeypatch):
+    policy, used = Policy.load(micro, "cpu"), []
+    predict = Session.predict
+    monkeypatch.setattr(Session, "predict", lambda self, *given: used.append(self) or predict(self, *given))
+    monkeypatch.setattr(server, "MAX_CLIENTS", 2)
+    served = PolicyServer(policy, resolve({"gate": "paper"}))
+    fields, _ = wire.read_body(json_numpy.dumps({"full_image": frames[0], "instruction": "cube on plate"}).encode())
+    later_s = 5 + NEW_EPISODE_S
+    calls = [("a", 0), ("b", 1), ("a", 2), ("b", 3), ("a", 4), *((client, later_s) for client in "aabca")]
+    reasons = [served.act(fields | {"client": client}, "", now_s)[1] for client, now_s in calls]
+    assert [used.index(session) for session in used] == [0, 1, 0, 1, 0, 5, 5, 7, 8, 9]
+    assert [i for i, reason in enumerate(reasons) if reason == "warm_up"] == [0, 1, 2, 3, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1 / 0", "ZeroDivisionError: division by zero"),
+        ("next(iter([]))", "StopIteration"),
+        ("raise SystemExit('enough')", "SystemExit: enough"),
+        ("return True", "Mine.observe returned a value"),
+    ],
+)
+def test_a_gate_that_fails_gives_a_500_and_its_client_begins_afresh(micro, body, tmp_path, caplog, line, message):
+    text = f"from adp_ros.control import Gate\nclass Mine(Gate):\n    def observe(self, commanded, measured): {line}\n"
+    (tmp_path / "mine.py").write_text(text)
+    app = make_app(PolicyServer(Policy.load(micro, "cpu"), resolve({"gate": f"{tmp_path}/mine.py:Mine"})))
+
+    async def ask_three_times():
+        async with TestClient(TestServer(app)) as client:
+            replies = [await client.post("/act", data=json_numpy.dumps(body)) for _ in range(3)]
+            return [reply.status for reply in replies], await replies[1].json()
+
+    statuses, failure = asyncio.run(asyncio.wait_for(ask_three_times(), 30))
+    assert statuses == [200, 500, 200] and message in failure["error"] and "Traceback" in caplog.text
+
+
+@pytest.mark.slow
+def test_the_examples_are_served_and_health_names_them(body, tmp_path):
+    space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("closed: 0.0", "closed: -99")
+    (tmp_path / "open.yaml").write_text(space)
+    gate = f"gate:={EXAMPLES}/travel_gate.py:TravelGate"
+    with serving("--action-space", tmp_path / "open.yaml", gate) as url:
+        replies = [post(url, body | {"state": STATE + np.eye(8)[0] * x_m}) for x_m in (0, 0.08, 0.09)]
+        health = requests.get(f"{url}/health").json()
+    seen = [(reply.headers["X-Pruned"], reply.headers["X-Reason"]) for reply in replies]
+    assert seen == [("false", "warm_up"), ("true", "fast"), ("false", "slow")]
+    assert re.fullmatch(r"travel_gate\.py:TravelGate@\w{12}", health["gate"])
+
+
+def test_a_missing_gate_or_pruning_method_is_refused_before_the_model_loads(tmp_path, capsys):
+    for name in ("gate", "pruning"):
+        assert main(["serve", "--port", "0", "--checkpoint", str(tmp_path), f"{name}:={tmp_path}/absent.py:Mine"]) == 2
+        assert "no file" in capsys.readouterr().err
 
 
 def test_views_come_from_the_request(micro, frames):
     policy = Policy.load(micro, "cpu")
-    actor = act.Actor(policy, resolve({"gate": "off"}))
-    actor.warm_up()
+    served = PolicyServer(policy, resolve({"gate": "off"}))
+    served.warm_up()
 
     def ask(**images):
         fields, _ = wire.read_body(json_numpy.dumps(images | {"instruction": "cube on plate"}).encode())
-        return actor.act(fields, "")[0].actions
+        return served.act(fields, "", 0)[0].actions
 
     assert np.array_equal(ask(full_image=frames[0]), policy.predict(frames[:1], "cube on plate").actions)
     assert np.array_equal(

@@ -12,7 +12,10 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.jpeg import MAX_FRAME_SIDE
 
-NUMBERS = re.compile(r"[<>|=]?(f[248]|[iu][1248])")
+NUMBER_DTYPE = re.compile(r"[<>|=]?(f[248]|[iu][1248])")
+MAX_DIMENSIONS = 4
+MAX_NUMBER = 1e300  # A larger JSON integer may not fit a float.
+MAX_QUOTED_CHARACTERS = 40
 
 
 def read_body(body: bytes) -> tuple[dict[str, Any], bool]:
@@ -26,11 +29,8 @@ def read_body(body: bytes) -> tuple[dict[str, Any], bool]:
 
 
 def write_actions(actions: Array, encoded: bool) -> str:
-    rows = [
-        {"__numpy__": base64.b64encode(row.tobytes()).decode(), "dtype": row.dtype.str, "shape": row.shape}
-        for row in actions
-    ]
-    return json.dumps(json.dumps(rows) if encoded else rows)
+    text = json.dumps([_as_json_numpy(action) for action in actions])
+    return json.dumps(text) if encoded else text
 
 
 def image(name: str, value: object) -> Array:
@@ -45,11 +45,29 @@ def image(name: str, value: object) -> Array:
 
 def vector(name: str, value: object, length: int) -> Array:
     """An array, or a plain list."""
-    plain = isinstance(value, list) and all(type(item) in (int, float) and abs(item) < 1e300 for item in value)
-    values = np.array(value if plain else _array(name, value), float)
+    if isinstance(value, list) and all(_is_number(item) for item in value):
+        values = np.array(value, float)
+    else:
+        values = np.array(_array(name, value), float)
     if values.shape != (length,) or not np.isfinite(values).all():
         raise AdpError(f"{name} must be {length} finite numbers; it has shape {values.shape}.")
     return values
+
+
+def _as_json_numpy(array: Array) -> dict[str, Any]:
+    return {"__numpy__": base64.b64encode(array.tobytes()).decode(), "dtype": array.dtype.str, "shape": array.shape}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < MAX_NUMBER
+
+
+def _is_side(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _quoted(value: object) -> str:
+    return str(value)[:MAX_QUOTED_CHARACTERS]
 
 
 def _object(name: str, text: bytes | str) -> dict[str, Any]:
@@ -67,15 +85,16 @@ def _array(name: str, value: object) -> Array:
         raise AdpError(f"{name} is missing. Put it at the top level of the body.")
     if not isinstance(value, dict) or not isinstance(value.get("__numpy__"), str):
         raise AdpError(f"{name} must be a NumPy array of numbers. Call json_numpy.patch() before sending it.")
-    dtype, shape = value.get("dtype"), value.get("shape")
-    if not isinstance(dtype, str) or not NUMBERS.fullmatch(dtype):
-        raise AdpError(f"{name} has dtype {str(dtype)[:40]}. Send integers or floats.")
-    if not isinstance(shape, list) or len(shape) > 4 or not all(type(side) is int and side > 0 for side in shape):
-        raise AdpError(f"{name} has shape {str(shape)[:40]}. Send up to 4 whole numbers above 0.")
+    dtype = value.get("dtype")
+    if not isinstance(dtype, str) or not NUMBER_DTYPE.fullmatch(dtype):
+        raise AdpError(f"{name} has dtype {_quoted(dtype)}. Send integers or floats.")
+    shape = value.get("shape")
+    if not isinstance(shape, list) or len(shape) > MAX_DIMENSIONS or not all(_is_side(side) for side in shape):
+        raise AdpError(f"{name} has shape {_quoted(shape)}. Send up to {MAX_DIMENSIONS} whole numbers above 0.")
     try:
         data = base64.b64decode(value["__numpy__"], validate=True)
     except ValueError as error:
         raise AdpError(f"{name} does not hold base64: {error}.") from error
     if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
-        raise AdpError(f"{name} has {len(data)} bytes, which does not fit dtype {dtype} and shape {str(shape)[:40]}.")
+        raise AdpError(f"{name} has {len(data)} bytes, which does not fit dtype {dtype} and shape {_quoted(shape)}.")
     return np.frombuffer(data, dtype).reshape(shape)

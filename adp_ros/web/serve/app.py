@@ -1,0 +1,72 @@
+"""The HTTP routes: OFT's `/act`, and `/health`."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from adp_ros.errors import AdpError
+from adp_ros.web import access
+from adp_ros.web.serve import wire
+from adp_ros.web.serve.server import PolicyServer
+
+MAX_BODY_BYTES = 24 * 2**20  # two 1920x1080 views
+MAX_WAITING = 16
+
+logger = logging.getLogger(__name__)
+
+
+def make_app(server: PolicyServer) -> web.Application:
+    """Returns once the model is warm."""
+    routes = ActRoutes(server)
+    app = web.Application(middlewares=[access.guard()], client_max_size=MAX_BODY_BYTES)
+    app.add_routes([web.post("/act", routes.act), web.get("/health", routes.health)])
+    return app
+
+
+class ActRoutes:
+    def __init__(self, server: PolicyServer) -> None:
+        self._server = server
+        self._waiting = 0
+        self._model_thread = ThreadPoolExecutor(1, "model")  # The event loop stays free to answer /health.
+        self._model_thread.submit(server.warm_up).result()
+
+    async def act(self, request: web.Request) -> web.Response:
+        size_bytes = request.content_length or 0
+        if size_bytes > MAX_BODY_BYTES:  # It is refused before any of it is read.
+            advice = f"The body has {size_bytes} bytes, and may have {MAX_BODY_BYTES}. Send smaller images."
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size_bytes, text=advice)
+        body = await request.read()
+        if self._waiting == MAX_WAITING:
+            raise web.HTTPServiceUnavailable(text=f"{MAX_WAITING} requests are waiting already. Send fewer at once.")
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(self._model_thread.submit(self._answer, body, request.remote or ""))
+        finally:
+            self._waiting -= 1
+
+    async def health(self, _: web.Request) -> web.Response:
+        return web.json_response({"status": "ok", "waiting": self._waiting, **self._server.about()})
+
+    def _answer(self, body: bytes, address: str) -> web.Response:
+        fields, encoded = wire.read_body(body)
+        try:
+            prediction, reason = self._server.act(fields, address, time.monotonic())
+        except AdpError:
+            raise
+        except (Exception, SystemExit) as error:
+            # A lab's code may raise anything. In asyncio, StopIteration would hang the request and SystemExit end us.
+            logger.exception("A request failed.")
+            raise web.HTTPInternalServerError(
+                text=f"The server's gate, pruning method or model failed ({type(error).__name__}: {error}). "
+                "The server's log shows where."
+            ) from error
+        model_ms = sum(prediction.stages_s.values()) * 1e3
+        headers = {
+            "X-Pruned": "false" if prediction.kept is None else "true",
+            "X-Reason": reason,
+            "Server-Timing": f"model;dur={model_ms:.3f}",
+        }
+        return web.json_response(text=wire.write_actions(prediction.actions, encoded), headers=headers)
