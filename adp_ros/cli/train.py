@@ -10,8 +10,8 @@ from typing import Any
 from adp_ros.cli.options import count, path_option
 from adp_ros.errors import AdpError
 from adp_ros.settings import resolve
-
-MAX_FRAMES = 200_000  # 38 kB each, on disk
+from adp_ros.training.options import TrainingOptions
+from adp_ros.training.tiny import TINY
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="episodes from `adp teleop`, or a LeRobot v3 data set",
     )
     add("--base", help="`tiny`, an OFT checkpoint, or openvla/openvla-7b (the default with a DIR)")
+    add("--stats-key", help="for a --base with the statistics of several data sets: the one to go on from")
     add("--out", type=path_option, required=True, help="a new folder for the checkpoint, or that of a run to resume")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length.add_argument("--hours", type=_hours, help="train for this long (default: 10, but for `tiny`)")
     add("--batch", type=count, help="samples in a step (default: 8 for each GPU; 32 for `tiny`)")
     add("--micro-batch", type=count, help="samples in memory at once (default: 8, or 4 with two views; all for `tiny`)")
-    add("--snapshots", type=_whole, help="checkpoints on the way (default: 3; none for `tiny`)")
+    add("--snapshots", type=_count_or_zero, help="checkpoints on the way (default: 3; none for `tiny`)")
     add("--frames", type=count, help="without a DIR: expert frames to collect (default: 80000, fewer for a short run)")
     add("--action-space", help="for a LeRobot data set that does not state its own: a YAML file, or `jaco2`")
     add("--seed", default="0", help="default: 0")
@@ -50,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _whole(text: str) -> int:
+def _count_or_zero(text: str) -> int:
     return 0 if text == "0" else count(text)
 
 
@@ -64,29 +65,26 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     options.seed = resolve({"seed": options.seed}).seed
     if options.dataset and options.frames:
         raise AdpError("--frames is for the simulator's expert, and a DIR trains on its own frames. Leave one out.")
-    if not options.dataset and (options.action_space or (options.base or "tiny").lower() != "tiny"):
+    names_a_checkpoint = options.base and options.base.lower() != TINY
+    if not options.dataset and (options.action_space or names_a_checkpoint):
         raise AdpError("Name the episodes to train on: adp train DIR --base B --out C. `adp teleop` records them.")
-    if (options.frames or 0) > MAX_FRAMES:
-        raise AdpError(f"{options.frames} frames are more than a run can use. Use at most {MAX_FRAMES}.")
 
-    from adp_ros.training.job import Job, train
+    from adp_ros.training.run import train  # torch takes seconds to import
 
+    values = {field.name: getattr(options, field.name) for field in dataclasses.fields(TrainingOptions)}
     started_s = time.perf_counter()
-    result = train(Job(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Job)}))
+    result = train(TrainingOptions(**values))
     if result is None:
-        raise SystemExit(0)  # the first process prints for all
+        raise SystemExit(0)  # the main process prints for all
     return result | {"wall_s": time.perf_counter() - started_s}
 
 
 def describe(result: dict[str, Any]) -> str:
-    held_out = result["validation_l1"]
-    return "\n".join(
-        [
-            f"Trained {result['steps']} steps in {result['wall_s'] / 60:.1f} min, to an L1 of {result['l1']:.4f}.",
-            "Too little data to hold any out."
-            if held_out is None
-            else f"As saved, it has {held_out:.4f} on held-out data.",
-            f"The loss is plotted in {result['plot']}.",
-            f"Try it: adp run checkpoint:={shlex.quote(result['checkpoint'])}",
-        ]
-    )
+    lines = [f"Trained {result['steps']} steps in {result['wall_s'] / 60:.1f} min, to an L1 of {result['l1']:.4f}."]
+    if result["validation_l1"] is None:
+        lines.append("Too little data to hold any out.")
+    else:
+        lines.append(f"As saved, it has {result['validation_l1']:.4f} on held-out data.")
+    lines.append(f"The loss is plotted in {result['plot']}.")
+    lines.append(f"Try it: adp run checkpoint:={shlex.quote(result['checkpoint'])}")
+    return "\n".join(lines)

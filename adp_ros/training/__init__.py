@@ -1,1 +1,1 @@
-"""One trainer: LoRA on an OFT checkpoint, or the tiny policy from scratch."""
+"""`adp train`: LoRA on an OFT checkpoint, or the tiny policy from scratch. Start reading at run.py."""

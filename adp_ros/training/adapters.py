@@ -15,7 +15,7 @@ NAME = "default"  # peft's, for a model's only adapter
 SETTINGS = {"r": 32, "lora_alpha": 16, "lora_dropout": 0.0, "init_lora_weights": "gaussian"}
 
 
-class Unfused(nn.Module):
+class UnfusedLayer(nn.Module):
     """One of our layers as the layers that a checkpoint stores, such as q, k and v.
 
     Some of our code reads a layer's `weight` in place of calling it. peft would answer with the frozen
@@ -24,8 +24,14 @@ class Unfused(nn.Module):
 
     def __init__(self, layer: nn.Linear | nn.Conv2d, names: list[str]) -> None:
         super().__init__()
-        self.names, self.bias, self.in_features = names, layer.bias, layer.weight.shape[1]
-        self.parts: Any = nn.ModuleList([layer] if len(names) == 1 else map(_linear, layer.weight.chunk(len(names))))
+        self.names = names
+        self.bias = layer.bias
+        self.in_features = layer.weight.shape[1]
+        self.parts: Any = nn.ModuleList()
+        if len(names) == 1:
+            self.parts.append(layer)
+        else:
+            self.parts.extend(_linear(weight) for weight in layer.weight.chunk(len(names)))
 
     @property
     def weight(self) -> Tensor:
@@ -55,30 +61,33 @@ def add(model: Model) -> dict[str, Any]:
     """
     import peft  # takes two seconds, and the tiny policy does not need it
 
-    layers = []
+    unfused_layers = []
     for name, layer in list(model.named_modules()):
         if isinstance(layer, nn.Linear | nn.Conv2d) and name.startswith(("towers", "projector", "llama")):
-            layers.append(Unfused(layer, stored_names(f"{name}.weight")))
-            model.set_submodule(name, layers[-1])
+            unfused = UnfusedLayer(layer, stored_names(f"{name}.weight"))
+            model.set_submodule(name, unfused)
+            unfused_layers.append(unfused)
     peft.inject_adapter_in_model(peft.LoraConfig(target_modules=r".*\.parts\.\d+", **SETTINGS), model)
-    adapters = {name: part for layer in layers for name, part in zip(layer.names, layer.parts, strict=True)}
-    for adapter in adapters.values():
-        adapter.lora_A.float()
-        adapter.lora_B.float()
-        adapter.cast_input_dtype_enabled = False  # autocast would only cast it back
+
+    adapters = {}
+    for unfused in unfused_layers:
+        for name, adapter in zip(unfused.names, unfused.parts, strict=True):
+            adapter.lora_A.float()
+            adapter.lora_B.float()
+            adapter.cast_input_dtype_enabled = False  # autocast would only cast it back
+            adapters[name] = adapter
     return adapters
 
 
 def write(folder: Path, adapters: dict[str, Any]) -> None:
     """In peft's format, under the official model's names."""
     layers = {name.removesuffix(".weight"): adapter for name, adapter in adapters.items()}
-    # Not LoraConfig.save_pretrained: it writes every key of the installed peft, and OFT's 0.11.1 refuses newer ones.
+    # LoraConfig.save_pretrained would write every key of the installed peft, and OFT's 0.11.1 refuses newer ones.
     config = {"peft_type": "LORA", "inference_mode": True, "target_modules": list(layers), **SETTINGS}
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "adapter_config.json", config)
-    tensors = {
-        f"base_model.model.{name}.{half}.weight": getattr(adapter, half)[NAME].weight.detach().cpu()
-        for name, adapter in layers.items()
-        for half in ("lora_A", "lora_B")
-    }
+    tensors = {}
+    for name, adapter in layers.items():
+        tensors[f"base_model.model.{name}.lora_A.weight"] = adapter.lora_A[NAME].weight.detach().cpu()
+        tensors[f"base_model.model.{name}.lora_B.weight"] = adapter.lora_B[NAME].weight.detach().cpu()
     write_tensors(folder / "adapter_model.safetensors", tensors)

@@ -8,20 +8,25 @@ from adp_ros.control.poses import Array
 from adp_ros.policy.preprocess import CROP_SIDE, fitter
 
 DRAWS = 6  # for one image: the crop's x and y, brightness, contrast, saturation and hue
-COLOUR_RANGES = np.array([0.2, 0.2, 0.2, 0.05])
+COLOUR_RANGES = np.array([0.2, 0.2, 0.2, 0.05])  # OFT's, for the last four draws
 
 
 def centred(pixels: Array) -> Array:
     """(..., size, size, 3) through the live path's own crop."""
     size = pixels.shape[-2]
     crop = fitter((size, size), size, True, torch.device("cpu"))
-    return torch.stack([crop(image) for image in torch.from_numpy(pixels).flatten(0, -4)]).numpy().reshape(pixels.shape)
+    images = torch.from_numpy(pixels).reshape(-1, size, size, 3)
+    cropped = torch.stack([crop(image) for image in images])
+    return cropped.numpy().reshape(pixels.shape)
 
 
 def augmented(pixels: Array, draws: Array) -> Array:
     """`draws` are (..., DRAWS), from -1 to 1. Zeros give the centre crop."""
-    pairs = zip(pixels.reshape(-1, *pixels.shape[-3:]), draws.reshape(-1, DRAWS), strict=True)
-    return np.stack([_augment(image, drawn) for image, drawn in pairs]).reshape(pixels.shape)
+    size = pixels.shape[-2]
+    images = pixels.reshape(-1, size, size, 3)
+    image_draws = draws.reshape(-1, DRAWS)
+    changed = [_augment(image, drawn) for image, drawn in zip(images, image_draws, strict=True)]
+    return np.stack(changed).reshape(pixels.shape)
 
 
 def _augment(pixels: Array, draws: Array) -> Array:
@@ -37,8 +42,14 @@ def _augment(pixels: Array, draws: Array) -> Array:
         borderMode=cv2.BORDER_REPLICATE,
     )
     image = (image + brightness).clip(0, 1)
-    stretch = np.column_stack([(1 + contrast) * np.eye(3), -contrast * np.array(cv2.mean(image)[:3])])
-    hsv: Array = cv2.cvtColor(cv2.transform(image, stretch).clip(0, 1), cv2.COLOR_RGB2HSV)
+
+    # Contrast scales each channel about its own mean.
+    channel_means = np.array(cv2.mean(image)[:3])
+    stretch = np.column_stack([(1 + contrast) * np.eye(3), -contrast * channel_means])
+    image = cv2.transform(image, stretch).clip(0, 1)
+
+    hsv: Array = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
     hsv[..., 1] = np.minimum(hsv[..., 1] * (1 + saturation), 1)
     hsv[..., 0] += 360 * (hue % 1)  # in degrees; OpenCV wraps what is above 360
-    return (cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).clip(0, 1) * 255.5).astype(np.uint8)
+    image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).clip(0, 1)
+    return (image * 255.5).astype(np.uint8)  # as TensorFlow converts

@@ -9,49 +9,66 @@ from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import Batch, Recipe
-from adp_ros.training.samples import PROPRIO_VALUES, Samples, Source, statistics
+from adp_ros.training.samples import PROPRIO_VALUES, Samples, SampleSource, statistics
 
-VALIDATION_SAMPLES = 256
+MAX_VALIDATION_SAMPLES = 256
 
 
 class Batches:
-    """Gives this process's part, at most `at_once` samples at a time."""
+    """Gives this process's part of a batch, at most `micro_batch` samples at a time."""
 
-    def __init__(self, samples: Samples, source: Source, recipe: Recipe, team: ProcessGroup, at_once: int) -> None:
-        self._samples, self._team, self._at_once = samples, team, at_once
+    def __init__(
+        self, samples: Samples, source: SampleSource, recipe: Recipe, group: ProcessGroup, micro_batch: int
+    ) -> None:
+        self.source = source
+        self._samples = samples
+        self._group = group
+        self._micro_batch = micro_batch
+
         labels = samples.labels
-        self.stats = recipe.widen(statistics(labels, source.space, recipe.least_span))
+        self.stats = recipe.widen_statistics(statistics(labels, source.space, recipe.min_span))
         self._actions = Quantiles.of(self.stats["action"], ACTION_VALUES)
         self._proprio = None if source.space.proprio == "none" else Quantiles.of(self.stats["proprio"], PROPRIO_VALUES)
-        self._prompts = [[recipe.text.token_ids(wording) for wording in task] for task in source.tasks]
 
-        whole = np.isfinite(labels["actions"]).all(axis=(1, 2))
-        self.training_rows = np.flatnonzero(~labels["held_out"] & (whole | recipe.short_chunks))
-        held_out = np.flatnonzero(labels["held_out"] & whole)
-        self.validation_rows = held_out[:: len(held_out) // VALIDATION_SAMPLES + 1]
+        self._prompts = []  # the token ids of each wording of each task
+        for wordings in source.tasks:
+            self._prompts.append([recipe.text.token_ids(wording) for wording in wordings])
+
+        is_whole_chunk = np.isfinite(labels["actions"]).all(axis=(1, 2))
+        is_usable = is_whole_chunk | recipe.uses_partial_chunks
+        self.training_rows = np.flatnonzero(~labels["held_out"] & is_usable)
+        held_out_rows = np.flatnonzero(labels["held_out"] & is_whole_chunk)
+        stride = len(held_out_rows) // MAX_VALIDATION_SAMPLES + 1
+        self.validation_rows = held_out_rows[::stride]
 
     def training(self, seed: int, step: int, count: int) -> Iterator[Batch]:
         rng = np.random.default_rng([seed, step])
-        return self.of(rng.choice(self.training_rows, count), rng.integers(2**62, size=count), rng.random())
+        rows = rng.choice(self.training_rows, count)
+        seeds = rng.integers(2**62, size=count)
+        wording_draw = rng.random()
+        return self.of(rows, seeds, wording_draw)
 
     def validation(self) -> Iterator[Batch]:
-        return self.of(self.validation_rows, self.validation_rows, 0)
+        return self.of(self.validation_rows, seeds=self.validation_rows, wording_draw=0)
 
-    def of(self, rows: Array, seeds: Array, wording: float) -> Iterator[Batch]:
-        """`wording`, from 0 to 1, chooses among each task's."""
-        prompts = [self._prompts[task] for task in self._samples.labels["task"][rows]]
-        token_ids = [wordings[int(wording * len(wordings))] for wordings in prompts]
-        mine = range(self._team.rank, len(rows), self._team.size)
-        for length in sorted({len(token_ids[i]) for i in mine}):
-            alike = [i for i in mine if len(token_ids[i]) == length]
-            for start in range(0, len(alike), self._at_once):
-                part = alike[start : start + self._at_once]
-                labels = self._samples.labels[rows[part]]
+    def of(self, rows: Array, seeds: Array, wording_draw: float) -> Iterator[Batch]:
+        """`wording_draw`, from 0 to 1, chooses among each task's wordings."""
+        token_ids = []
+        for task in self._samples.labels["task"][rows]:
+            prompts = self._prompts[task]
+            token_ids.append(prompts[int(wording_draw * len(prompts))])
+
+        own_indices = range(self._group.rank, len(rows), self._group.size)
+        for length in sorted({len(token_ids[index]) for index in own_indices}):
+            equally_long = [index for index in own_indices if len(token_ids[index]) == length]
+            for start in range(0, len(equally_long), self._micro_batch):
+                indices = equally_long[start : start + self._micro_batch]
+                labels = self._samples.labels[rows[indices]]
                 yield Batch(
-                    self._samples.pixels(rows[part]),
-                    np.array([token_ids[i] for i in part]),
-                    None if self._proprio is None else self._proprio.normalise(labels["proprio"]),
-                    self._actions.normalise(labels["actions"].astype(float)),
-                    labels,
-                    seeds[part],
+                    pixels=self._samples.pixels(rows[indices]),
+                    token_ids=np.array([token_ids[index] for index in indices]),
+                    proprio=None if self._proprio is None else self._proprio.normalise(labels["proprio"]),
+                    actions=self._actions.normalise(labels["actions"].astype(float)),
+                    labels=labels,
+                    seeds=seeds[indices],
                 )

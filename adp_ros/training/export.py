@@ -29,7 +29,9 @@ def write_checkpoint(
     """`stats` maps a data set's name to its statistics."""
     shape = model.shape
     tensors = stored_tensors(model)
-    _write_shared(folder, {name: t.shape for name, t in tensors.items()}, tensors.__getitem__, stats, space)
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    _write_weights(folder, shapes, lambda name: tensors[name])
+    _write_meaning(folder, stats, space)
     text.tokenizer.save(str(folder / "tokenizer.json"))
     llama = {
         "model_type": "llama",
@@ -43,20 +45,18 @@ def write_checkpoint(
         "bos_token_id": text.bos_id,
         "eos_token_id": text.stop_id,
     }
-    documents = {
-        "config.json": {
-            "model_type": "openvla",
-            "image_sizes": [shape.image_size] * 2,
-            "text_config": llama,
-            "adp": {"format": FORMAT, "tower_heads": [tower.heads for tower in shape.towers]},
-        },
-        "preprocessor_config.json": {
-            "image_resize_strategy": "resize-naive",
-            "tvf_normalize_params": [{"mean": tower.mean, "std": tower.std} for tower in shape.towers],
-        },
+    config = {
+        "model_type": "openvla",
+        "image_sizes": [shape.image_size] * 2,
+        "text_config": llama,
+        "adp": {"format": FORMAT, "tower_heads": [tower.heads for tower in shape.towers]},
     }
-    for name, document in documents.items():
-        write_json(folder / name, document)
+    write_json(folder / "config.json", config)
+    preprocessor_config = {
+        "image_resize_strategy": "resize-naive",
+        "tvf_normalize_params": [{"mean": tower.mean, "std": tower.std} for tower in shape.towers],
+    }
+    write_json(folder / "preprocessor_config.json", preprocessor_config)
 
 
 def write_changed(
@@ -67,40 +67,51 @@ def write_changed(
     space: action_space.ActionSpace,
 ) -> None:
     """The base with each tensor changed. Tensors and files that only the official code reads come along."""
-    _write_shared(folder, base.shapes, lambda name: change(name, base.tensors[name]()), stats, space)
-    for path in (path for pattern in BASE_FILES for path in base.folder.glob(pattern)):
-        if path.name not in (INDEX, statistics.FILE, REPORT):
-            shutil.copyfile(path, folder / path.name)
+    _write_weights(folder, base.shapes, lambda name: change(name, base.tensors[name]()))
+    _write_meaning(folder, stats, space)
+    for pattern in BASE_FILES:
+        for path in base.folder.glob(pattern):
+            if path.name not in (INDEX, statistics.FILE, REPORT):
+                shutil.copyfile(path, folder / path.name)
 
 
-def _write_shared(
-    folder: Path,
-    shapes: Mapping[str, Sequence[int]],
-    read: Callable[[str], Tensor],
-    stats: dict[str, Any],
-    space: action_space.ActionSpace,
-) -> None:
+def _write_weights(folder: Path, shapes: Mapping[str, Sequence[int]], read: Callable[[str], Tensor]) -> None:
+    """The head and the proprio projector get a file each, and the rest goes into shards."""
+
     def load(names: list[str], prefix: str = "") -> dict[str, Tensor]:
         return {name.removeprefix(prefix): read(name).detach().to("cpu", copy=True).contiguous() for name in names}
 
     folder.mkdir(parents=True, exist_ok=True)
     for part in (HEAD, PROPRIO):
-        if names := [name for name in shapes if name.startswith(f"{part}.")]:
+        names = [name for name in shapes if name.startswith(f"{part}.")]
+        if names:
             torch.save(load(names, f"{part}."), folder / f"{part}--latest_checkpoint.pt")
 
-    shards, values = defaultdict(list), 0
-    for name in (name for name in shapes if not name.startswith((HEAD, PROPRIO))):
-        shards[values // SHARD_VALUES].append(name)
-        values += math.prod(shapes[name])
-    files: dict[str, str] = {}
+    shards = _split_into_shards(shapes)
+    if len(shards) == 1:
+        write_tensors(folder / "model.safetensors", load(shards[0]))
+        return
+    weight_map: dict[str, str] = {}
     total_bytes = 0
-    for number, names in enumerate(shards.values(), 1):
-        file = f"model-{number:05d}-of-{len(shards):05d}.safetensors" if len(shards) > 1 else "model.safetensors"
+    for number, names in enumerate(shards, start=1):
+        file = f"model-{number:05d}-of-{len(shards):05d}.safetensors"
         total_bytes += write_tensors(folder / file, load(names))
-        files |= dict.fromkeys(names, file)
-    if len(shards) > 1:
-        write_json(folder / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": files})
+        weight_map |= dict.fromkeys(names, file)
+    write_json(folder / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": weight_map})
 
+
+def _split_into_shards(shapes: Mapping[str, Sequence[int]]) -> list[list[str]]:
+    shards = defaultdict(list)
+    values = 0
+    for name, shape in shapes.items():
+        if not name.startswith((HEAD, PROPRIO)):
+            shards[values // SHARD_VALUES].append(name)
+            values += math.prod(shape)
+    return list(shards.values())
+
+
+def _write_meaning(folder: Path, stats: dict[str, Any], space: action_space.ActionSpace) -> None:
+    """The two files that say what the model's numbers mean."""
     write_json(folder / statistics.FILE, stats)
     fields = space.model_dump(mode="json", exclude_defaults=True)
     fields |= space.model_dump(include=action_space.RECIPE)  # stated, so that no other action space can change them

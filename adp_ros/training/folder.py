@@ -15,7 +15,8 @@ from adp_ros.files import sync
 from adp_ros.policy.checkpoint import UNFINISHED
 
 FORMAT = 1  # of the report and of all that is in UNFINISHED
-REPORT, PLOT = "training.json", "loss.png"
+REPORT = "training.json"
+PLOT = "loss.png"
 
 
 def publish(unfinished: Path, path: Path) -> None:
@@ -39,7 +40,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """First of all, so that a bad path does not cost a download or a training run."""
+        """Lock the folder. This comes first of all, so that a bad path does not cost a download or a training run."""
         try:
             is_new = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
@@ -51,9 +52,7 @@ class RunFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise AdpError(f"Another run is writing {self.path}. Wait for it, or choose another --out.") from None
-            if not self._holds_a_run() and any(not self._is_leftover(path) for path in self.path.iterdir()):
-                done = " Its training has finished, so it is ready to run." if (self.path / REPORT).is_file() else ""
-                raise AdpError(f"{self.path} is not empty, and nothing is overwritten.{done} Choose another --out.")
+            self._check_nothing_is_overwritten()
             try:
                 yield
             finally:
@@ -62,6 +61,12 @@ class RunFolder:
         finally:
             os.close(descriptor)
 
+    def _check_nothing_is_overwritten(self) -> None:
+        if self._holds_a_run() or all(self._is_leftover(path) for path in self.path.iterdir()):
+            return
+        done = " Its training has finished, so it is ready to run." if (self.path / REPORT).is_file() else ""
+        raise AdpError(f"{self.path} is not empty, and nothing is overwritten.{done} Choose another --out.")
+
     def _holds_a_run(self) -> bool:
         if self._options.is_file():
             return True
@@ -69,7 +74,8 @@ class RunFolder:
         return self.state.is_file() and not (self.path / REPORT).is_file()
 
     def _is_leftover(self, path: Path) -> bool:
-        return path == self.work and path.is_dir() and {p.name for p in path.iterdir()} <= {self._new_options.name}
+        """Whether it is all that a run left which was killed before it had stored its options."""
+        return path == self.work and path.is_dir() and set(path.iterdir()) <= {self._new_options}
 
     def begin(self, options: dict[str, Any]) -> None:
         """Go on with the run that is here, which must have the same options unless it has saved no step."""
@@ -84,6 +90,13 @@ class RunFolder:
         self.work.mkdir()
         write_json(self._new_options, options)
         publish(self._new_options, self._options)
+
+    def saved_option(self, name: str) -> Any:
+        """Its value in the run that has saved steps here, or None. `begin` deals with a damaged file."""
+        if not self.state.is_file():
+            return None
+        options = self._read_options() or {}
+        return options.get(name)
 
     def _read_options(self) -> dict[str, Any] | None:
         """None if the file is missing or damaged."""
@@ -104,14 +117,16 @@ class RunFolder:
                 f"the run. The saved steps are untouched. If the data, the base and the options are the same, rename "
                 f"{self._new_options} to {self._options.name} and run it again. Otherwise choose another --out."
             )
-        changes = [
-            f"{name} was {before.get(name)} and is {now}" for name, now in options.items() if before.get(name) != now
-        ]
-        if before != options:
-            raise AdpError(
-                f"{self.path} holds an unfinished run, but {'; '.join(changes) or 'it has other options'}. "
-                "Go back to what it was to resume it, or choose another --out."
-            )
+        if before == options:
+            return
+        changes = []
+        for name in options | before:
+            if before.get(name) != options.get(name):
+                changes.append(f"{name} was {before.get(name, 'not given')} and is {options.get(name, 'not given')}")
+        raise AdpError(
+            f"{self.path} holds an unfinished run, but {'; '.join(changes) or 'it has other options'}. "
+            "Go back to what it was to resume it, or choose another --out."
+        )
 
     def _check_state(self) -> None:
         """torch writes a zip file with checksums and does not read them, so it would load changed weights."""
@@ -128,13 +143,14 @@ class RunFolder:
 
     def check_room(self, needs: dict[str, int]) -> None:
         """`needs` are bytes, by what they are for, over the whole run."""
-        used = sum(path.stat().st_size for path in self.path.rglob("*") if path.is_file())
-        free = shutil.disk_usage(self.path).free + used
-        if sum(needs.values()) > free:
+        used_bytes = sum(path.stat().st_size for path in self.path.rglob("*") if path.is_file())
+        room_bytes = shutil.disk_usage(self.path).free + used_bytes
+        needed_bytes = sum(needs.values())
+        if needed_bytes > room_bytes:
+            parts = ", ".join(f"{size / 1e9:.1f} for {name}" for name, size in needs.items())
             raise AdpError(
-                f"This run needs {sum(needs.values()) / 1e9:.1f} GB "
-                f"({', '.join(f'{size / 1e9:.1f} for {name}' for name, size in needs.items())}), and {self.path} has "
-                f"room for {free / 1e9:.1f} GB. Free some, ask for fewer --snapshots, or choose another --out."
+                f"This run needs {needed_bytes / 1e9:.1f} GB ({parts}), and {self.path} has room for "
+                f"{room_bytes / 1e9:.1f} GB. Free some, ask for fewer --snapshots, or choose another --out."
             )
 
     def snapshot(self, step: int, write: Callable[[Path], None]) -> Path:
@@ -144,14 +160,15 @@ class RunFolder:
         return path
 
     def deliver(self, write: Callable[[Path], None]) -> None:
-        """The configuration comes last, since nothing loads without it."""
+        """Put the final checkpoint in place. Its configuration comes last, since nothing loads without it."""
         for path in sorted(self._staged(write).iterdir(), key=lambda path: path.name == "config.json"):
             if (self.path / path.name).is_dir():  # from a run that was killed in this loop
                 shutil.rmtree(self.path / path.name)
             publish(path, self.path / path.name)
 
     def end(self) -> None:
-        self._options.unlink()  # first: without its state, the run would start again over its own result
+        # The options go first. With them and without its state, the run would start again over its own result.
+        self._options.unlink()
         shutil.rmtree(self.work)
 
     def _staged(self, write: Callable[[Path], None]) -> Path:

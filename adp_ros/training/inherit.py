@@ -13,31 +13,31 @@ import torch
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
-from adp_ros.errors import AdpError
+from adp_ros.errors import AdpError, unknown
 from adp_ros.policy import statistics
 from adp_ros.policy.checkpoint import HEAD, PROPRIO, Checkpoint
 from adp_ros.policy.model import Model
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
-from adp_ros.training.recipe import tensor
+from adp_ros.training.recipe import to_tensor
 from adp_ros.training.samples import PROPRIO_VALUES
 
 # If a proprio value's range grows by more than this, the base saw it as all but constant. Folding that in would feed
 # the projector inputs far beyond 1, so it starts from the middle of the old range, and learns the value anew.
 MAX_RANGE_GROWTH = 20
-# No linear map makes up for a difference in one of these, but the base's numbers are still the best start.
-CIRCUMSTANCES = ("arm", "rate_hz", "views", "proprio", "center_crop")
+# No linear map makes up for a difference in these fields, but the base's numbers are still the best start.
+UNCONVERTIBLE_FIELDS = ("arm", "rate_hz", "views", "proprio", "center_crop")
 
 
 @dataclass(frozen=True)
-class Range:
+class ValueRange:
     """The real values for which a model has -1 and 1."""
 
     low: Array
     high: Array
 
     @classmethod
-    def of(cls, quantiles: Quantiles) -> "Range":
+    def of(cls, quantiles: Quantiles) -> "ValueRange":
         ones = np.ones(len(quantiles.low))
         return cls(quantiles.restore(-ones), quantiles.restore(ones))
 
@@ -61,8 +61,8 @@ class Range:
 class BaseRanges:
     """Those of the base, in the units of the new data."""
 
-    actions: Range
-    proprio: Range | None  # None if the base's projector does not read the data's proprio
+    actions: ValueRange
+    proprio: ValueRange | None  # None if the base's projector does not read the data's proprio
 
     def widen(self, stats: dict[str, Any]) -> dict[str, Any]:
         widened = stats | {"action": self.actions.widen(stats["action"])}
@@ -73,60 +73,92 @@ class BaseRanges:
     @torch.no_grad()
     def fold(self, model: Model, stats: dict[str, Any]) -> None:
         """Change the base's weights, so that under `stats` they give the real actions that they gave."""
-        new = Range.of(Quantiles.of(stats["action"], ACTION_VALUES))
-        scale = tensor(model, self.actions.half_span / new.half_span)
-        shift = tensor(model, (self.actions.middle - new.middle) / new.half_span)
-        last = model.head.fc2
-        last.weight.mul_(scale[:, None])
-        last.bias.mul_(scale).add_(shift)
-        if self.proprio is None or model.proprio is None:
-            return
-
-        new = Range.of(Quantiles.of(stats["proprio"], PROPRIO_VALUES))
-        growth = new.half_span / self.proprio.half_span
-        offset = (new.middle - self.proprio.middle) / self.proprio.half_span
-        known = growth <= MAX_RANGE_GROWTH
-        weight = model.proprio.get_parameter("fc1.weight")
-        model.proprio.get_parameter("fc1.bias").add_(weight @ tensor(model, offset * known))
-        weight.mul_(tensor(model, growth * known))
+        new = ValueRange.of(Quantiles.of(stats["action"], ACTION_VALUES))
+        _fold_actions(model, self.actions, new)
+        if self.proprio is not None and model.proprio is not None:
+            new = ValueRange.of(Quantiles.of(stats["proprio"], PROPRIO_VALUES))
+            _fold_proprio(model, model.proprio, self.proprio, new)
 
 
-def read_base_ranges(base: Checkpoint, space: ActionSpace) -> tuple[BaseRanges | None, str]:
-    """`base` is as stored, and `space` is the data's. Also a note for the user, if the base's actions will change."""
+def _fold_actions(model: Model, old: ValueRange, new: ValueRange) -> None:
+    scale = to_tensor(model, old.half_span / new.half_span)
+    shift = to_tensor(model, (old.middle - new.middle) / new.half_span)
+    last_layer = model.head.fc2
+    last_layer.weight.mul_(scale[:, None])
+    last_layer.bias.mul_(scale).add_(shift)
+
+
+def _fold_proprio(model: Model, projector: torch.nn.Module, old: ValueRange, new: ValueRange) -> None:
+    growth = new.half_span / old.half_span
+    offset = (new.middle - old.middle) / old.half_span
+    is_kept = growth <= MAX_RANGE_GROWTH
+    weight = projector.get_parameter("fc1.weight")
+    bias = projector.get_parameter("fc1.bias")
+    bias.add_(weight @ to_tensor(model, np.where(is_kept, offset, 0)))
+    weight.mul_(to_tensor(model, np.where(is_kept, growth, 0)))
+
+
+def read_base_ranges(
+    base: Checkpoint, space: ActionSpace, stats_key: str | None = None
+) -> tuple[BaseRanges | None, str]:
+    """The base's ranges if its actions carry over, and a note for the user if they will change.
+
+    `base` is as stored, and `space` is the data's. `stats_key` chooses among several data sets of the base.
+    """
     if not any(name.startswith(HEAD) for name in base.shapes):
+        if stats_key:
+            raise AdpError("The base has no action head, so it has no actions to go on from. Leave out --stats-key.")
         return None, ""
-    keys = list(base.document(statistics.FILE)) if (base.folder / statistics.FILE).is_file() else []
+    keys = _candidate_keys(base, stats_key)
     if not keys:
         return None, _only_a_start(f"it has no {statistics.FILE}")
-    own_spaces = [ActionSpace.find(None, base.folder, key) for key in keys]
-    own_space = own_spaces[0]
-    if all(own and own.made_for == "libero" for own in own_spaces) and space.made_for != "libero":
+
+    base_spaces = [ActionSpace.find(None, base.folder, key) for key in keys]
+    base_space = base_spaces[0]
+    is_for_libero = all(candidate and candidate.made_for == "libero" for candidate in base_spaces)
+    if is_for_libero and space.made_for != "libero":
         return None, _only_a_start("it was made for LIBERO")
-    if own_space and own_space.frame != space.frame:
-        return None, _only_a_start(f"it acts in the {own_space.frame} frame, and the data in the {space.frame} frame")
+    if base_space and base_space.frame != space.frame:
+        return None, _only_a_start(f"it acts in the {base_space.frame} frame, and the data in the {space.frame} frame")
     try:
-        normalisation = statistics.check_recipe(base, own_space, own_space)
+        normalisation = statistics.check_recipe(base, base_space, base_space)
     except AdpError:
         return None, _only_a_start("it has, or may have, another chunk length")
     if len(keys) > 1:
         raise AdpError(
             f"The base has the statistics of {len(keys)} data sets ({', '.join(keys)}), and each gives other actions. "
-            f"Train from a copy of it whose {statistics.FILE} holds only the one to go on from."
+            "Name the one to go on from with --stats-key."
         )
 
-    actions = Range.of(statistics.read_quantiles(base, keys[0], "action", ACTION_VALUES, normalisation))
-    reads_proprio = base.shapes.get(f"{PROPRIO}.fc1.weight", ())[1:] == (PROPRIO_VALUES,)
-    if own_space is None:  # its numbers stay as they are, whatever they mean
-        own_space = space.model_copy(update={"proprio": space.proprio if reads_proprio else "none"})
+    actions = ValueRange.of(statistics.read_quantiles(base, keys[0], "action", ACTION_VALUES, normalisation))
+    projector_shape = base.shapes.get(f"{PROPRIO}.fc1.weight", ())
+    reads_proprio = projector_shape[1:] == (PROPRIO_VALUES,)
+    if base_space is None:  # its numbers stay as they are, whatever they mean
+        base_space = space.model_copy(update={"proprio": space.proprio if reads_proprio else "none"})
     proprio = None
-    if reads_proprio and own_space.proprio == space.proprio != "none":
-        proprio = Range.of(statistics.read_quantiles(base, keys[0], "proprio", PROPRIO_VALUES, normalisation))
-    actions = Range(_convert(actions.low, own_space, space), _convert(actions.high, own_space, space))
+    if reads_proprio and space.proprio != "none" and base_space.proprio == space.proprio:
+        proprio = ValueRange.of(statistics.read_quantiles(base, keys[0], "proprio", PROPRIO_VALUES, normalisation))
+    actions = ValueRange(_convert(actions.low, base_space, space), _convert(actions.high, base_space, space))
 
-    own_space = own_space.with_arm(space.arm)
-    differences = [name for name in CIRCUMSTANCES if getattr(own_space, name) != getattr(space, name)]
-    note = f"The base and the data differ in {', '.join(differences)}, so its actions fit the data only after training."
-    return BaseRanges(actions, proprio), note if differences else ""
+    base_space = base_space.with_arm(space.arm)
+    differences = [name for name in UNCONVERTIBLE_FIELDS if getattr(base_space, name) != getattr(space, name)]
+    note = ""
+    if differences:
+        names = ", ".join(differences)
+        note = f"The base and the data differ in {names}, so its actions fit the data only after training."
+    return BaseRanges(actions, proprio), note
+
+
+def _candidate_keys(base: Checkpoint, stats_key: str | None) -> list[str]:
+    """The base's data sets, or the one that the user has named."""
+    keys = list(base.document(statistics.FILE)) if (base.folder / statistics.FILE).is_file() else []
+    if not stats_key:
+        return keys
+    if not keys:
+        raise AdpError(f"The base has no data sets in a {statistics.FILE} to choose from. Leave out --stats-key.")
+    if stats_key not in keys:
+        raise unknown("--stats-key", stats_key, keys)
+    return [stats_key]
 
 
 def _only_a_start(reason: str) -> str:

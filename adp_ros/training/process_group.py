@@ -1,4 +1,4 @@
-"""The processes that torchrun or accelerate started. Each trains on a part of every batch; the first one writes."""
+"""The processes that torchrun or accelerate started. Each trains on a part of every batch; the main one writes."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from torch import Tensor, distributed
 
 from adp_ros.policy.precision import choose_device
 
-PATIENCE = timedelta(hours=6)  # the others wait while the first prepares the frames
+TIMEOUT = timedelta(hours=6)  # the others wait while the main one prepares the frames
 
 
 @dataclass(frozen=True)
@@ -21,24 +21,33 @@ class ProcessGroup:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def add_up(self, tensors: Iterable[Tensor]) -> None:
-        """In place. Not DistributedDataParallel: it doubles the gradients, and wants equally many passes."""
-        if self.size > 1:
-            for pending in [distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
-                pending.wait()
+    def all_reduce(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor with its sum over all processes.
 
-    def total(self, *values: float) -> list[float]:
-        """Also makes each process wait for the others."""
+        DistributedDataParallel would keep a second copy of the gradients, and need equally many passes in each process.
+        """
+        if self.size > 1:
+            requests = [distributed.all_reduce(tensor, async_op=True) for tensor in tensors]
+            for request in requests:
+                request.wait()
+
+    def sum(self, *values: float) -> list[float]:
+        """Each value's sum over all processes."""
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
-        self.add_up([tensor])
+        self.all_reduce([tensor])
         return tensor.tolist()
+
+    def barrier(self) -> None:
+        """Wait until every process has come this far."""
+        self.sum(0)
 
 
 @contextmanager
-def joined(compute: str) -> Iterator[ProcessGroup]:
+def join_process_group(compute: str) -> Iterator[ProcessGroup]:
+    """Both launchers describe the group in the same environment variables. Without them, this process is alone."""
     device = choose_device(compute)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield ProcessGroup(device)
@@ -46,8 +55,9 @@ def joined(compute: str) -> Iterator[ProcessGroup]:
     if device.type == "cuda":
         device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=TIMEOUT)
     yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
-    # Neither of these after an error, when they could wait for ever.
+    # These are skipped after an error, when they could wait for ever.
     distributed.barrier()  # a process that exits straight after a sum can abort while gloo still holds the tensor
     distributed.destroy_process_group()

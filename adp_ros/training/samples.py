@@ -18,12 +18,13 @@ from adp_ros.files import sync
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.training.folder import publish
 
+FRAMES_FILE = "frames.bin"
+LABELS_FILE = "labels.npy"
 PROPRIO_VALUES = 8
 LABEL = np.dtype(
     [
         ("proprio", np.float64, PROPRIO_VALUES),
         ("actions", np.float32, (CHUNK_STEPS, ACTION_VALUES)),  # NaN past the episode's end
-        ("goals_m", np.float32, (2, 3)),  # where to grip and to let go, or NaN: a training target, never an input
         ("task", np.int32),
         ("held_out", np.bool_),
     ]
@@ -31,73 +32,84 @@ LABEL = np.dtype(
 
 
 @dataclass(frozen=True)
-class Source:
+class SampleSource:
     """Samples that are yet to be made."""
 
-    name: str  # their key in dataset_statistics.json
+    stats_key: str  # their name in dataset_statistics.json
     identity: str  # changes if any sample does
     count: int
     space: ActionSpace
     tasks: list[list[str]]  # the wordings of each
-    make: Callable[[int], Iterator[tuple[Array, Any]]]  # from an image size to (views, size, size, 3) and a LABEL
+    make: Callable[[int], Iterator[tuple[Array, Any]]]  # from an image size to (views, size, size, 3) and a label
+    label_type: np.dtype[Any] = LABEL  # a recipe may add fields for its own losses
 
     def frame_bytes(self, size: int) -> int:
         return len(self.space.views) * size * size * 3
 
 
 class Samples:
-    FRAMES, LABELS = "frames.bin", "labels.npy"
+    """The samples in a run's folder. Labels are read by field name, so a stored file may hold further fields."""
 
-    def __init__(self, folder: Path, source: Source, size: int) -> None:
-        self.labels: Array = np.load(folder / self.LABELS)
-        self._path, self._shape = folder / self.FRAMES, (len(source.space.views), size, size, 3)
+    def __init__(self, folder: Path, source: SampleSource, size: int) -> None:
+        self.labels: Array = np.load(folder / LABELS_FILE)
+        self._path = folder / FRAMES_FILE
+        self._shape = (len(source.space.views), size, size, 3)
 
-    @classmethod
-    def are_in(cls, folder: Path, source: Source, size: int) -> bool:
-        """Whole. Damaged ones are prepared again from the data, which gives the same samples."""
+    @staticmethod
+    def are_whole(folder: Path, source: SampleSource, size: int) -> bool:
+        """Damaged ones are prepared again from the data, which gives the same samples."""
         try:
-            count = len(np.load(folder / cls.LABELS))
-            frames_bytes = (folder / cls.FRAMES).stat().st_size
+            count = len(np.load(folder / LABELS_FILE))
+            frames_bytes = (folder / FRAMES_FILE).stat().st_size
         except Exception:  # the library raises several kinds
             return False
         return count == source.count and frames_bytes == count * source.frame_bytes(size)
 
-    @classmethod
-    def write(cls, folder: Path, source: Source, size: int) -> None:
-        labels = np.empty(source.count, LABEL)
-        (folder / cls.LABELS).unlink(missing_ok=True)
-        with (folder / cls.FRAMES).open("wb") as file:
+    @staticmethod
+    def write(folder: Path, source: SampleSource, size: int) -> None:
+        labels = np.empty(source.count, source.label_type)
+        (folder / LABELS_FILE).unlink(missing_ok=True)
+        with (folder / FRAMES_FILE).open("wb") as file:
             made = track(source.make(size), "Preparing", source.count, console=Console(stderr=True))
             for row, (pixels, label) in zip(range(source.count), made, strict=True):
                 file.write(pixels.tobytes())
                 labels[row] = label
-        np.save(unfinished := folder / "unfinished.npy", labels)
-        sync(folder / cls.FRAMES)
-        publish(unfinished, folder / cls.LABELS)
+        unfinished = folder / "unfinished.npy"
+        np.save(unfinished, labels)
+        sync(folder / FRAMES_FILE)
+        publish(unfinished, folder / LABELS_FILE)
 
     def pixels(self, rows: Array) -> Array:
         """(rows, views, size, size, 3), not yet cropped. Read, since mapped pages would count against our memory."""
-        size = math.prod(self._shape)
+        row_bytes = math.prod(self._shape)
         with self._path.open("rb") as file:
-            data = bytearray().join(os.pread(file.fileno(), size, row * size) for row in rows.tolist())
+            data = bytearray().join(os.pread(file.fileno(), row_bytes, row * row_bytes) for row in rows.tolist())
         return np.frombuffer(data, np.uint8).reshape(len(rows), *self._shape)
 
 
-def statistics(labels: Array, space: ActionSpace, least_span: float) -> dict[str, Any]:
-    """One entry of dataset_statistics.json. `least_span` is in metres, radians and seconds.
+def statistics(labels: Array, space: ActionSpace, min_span: float) -> dict[str, Any]:
+    """One entry of dataset_statistics.json. `min_span` is in metres, radians and seconds.
 
     OFT trains a constant value as 0 but runs it as -1. With a span around it, it is 0 in both.
     """
-
-    def describe(values: Array, least: Array | float) -> dict[str, list[Any]]:
-        low, high = np.quantile(values, [0.01, 0.99], axis=0)
-        margin = np.maximum(least - (high - low), 0) / 2
-        summary = {"mean": values.mean(0), "std": values.std(0), "min": values.min(0), "max": values.max(0)}
-        return {name: row.tolist() for name, row in (summary | {"q01": low - margin, "q99": high + margin}).items()}
-
     units = np.array([space.linear_m_s_per_unit] * 3 + [space.angular_rad_s_per_unit] * 3 + [1])
+    first_actions = labels["actions"][:, 0].astype(float)
+    is_normalised = [True] * 6 + [False]  # the gripper passes unchanged
     return {
-        "action": describe(labels["actions"][:, 0].astype(float), least_span / units) | {"mask": [True] * 6 + [False]},
-        "proprio": describe(labels["proprio"], least_span),
+        "action": _summarise(first_actions, min_span / units) | {"mask": is_normalised},
+        "proprio": _summarise(labels["proprio"], min_span),
         "num_transitions": len(labels),
+    }
+
+
+def _summarise(values: Array, min_span: Array | float) -> dict[str, list[Any]]:
+    low, high = np.quantile(values, [0.01, 0.99], axis=0)
+    margin = np.maximum(min_span - (high - low), 0) / 2
+    return {
+        "mean": values.mean(axis=0).tolist(),
+        "std": values.std(axis=0).tolist(),
+        "min": values.min(axis=0).tolist(),
+        "max": values.max(axis=0).tolist(),
+        "q01": (low - margin).tolist(),
+        "q99": (high + margin).tolist(),
     }

@@ -1,4 +1,4 @@
-"""The training loop, for every recipe."""
+"""One optimiser step for any recipe, with its validation and the state that a run resumes from."""
 
 import math
 import time
@@ -12,23 +12,15 @@ from adp_ros.policy.model import Model
 from adp_ros.training import augment
 from adp_ros.training.batches import Batches
 from adp_ros.training.folder import publish
+from adp_ros.training.options import TrainingPlan
 from adp_ros.training.process_group import ProcessGroup
-from adp_ros.training.recipe import Recipe, l1, predict, tensor
+from adp_ros.training.recipe import Recipe, l1, predict, to_tensor
 
-
-@dataclass(frozen=True)
-class TrainingPlan:
-    """All that a resumed run must keep."""
-
-    steps: int | None  # or else
-    hours: float | None
-    batch: int  # samples in a step, over all processes
-    seed: int
-    snapshots: int
+SECONDS_PER_HOUR = 3600
 
 
 @dataclass
-class Progress:
+class TrainingHistory:
     losses: list[float] = field(default_factory=list)  # of each step
     validations: list[tuple[int, float]] = field(default_factory=list)  # the step, and its L1
     trained_s: float = 0.0
@@ -36,64 +28,87 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, recipe: Recipe, batches: Batches, plan: TrainingPlan, team: ProcessGroup, dtype: torch.dtype
+        self, recipe: Recipe, batches: Batches, plan: TrainingPlan, group: ProcessGroup, dtype: torch.dtype
     ) -> None:
-        self.recipe, self.batches, self.plan, self.progress = recipe, batches, plan, Progress()
-        self._team, self._dtype = team, dtype
-        self._parameters, self._optimisers = recipe.trained(), recipe.optimisers()
+        self.recipe = recipe
+        self.batches = batches
+        self.plan = plan
+        self.history = TrainingHistory()
+        self._group = group
+        self._dtype = dtype
+        self._parameters = recipe.trained_parameters()
+        self._optimisers = recipe.optimisers()
 
     @property
     def steps(self) -> int:
-        return len(self.progress.losses)
+        return len(self.history.losses)
 
     @property
     def done_share(self) -> float:
-        plan = self.plan
-        return min(self.progress.trained_s / (3600 * plan.hours) if plan.hours else self.steps / (plan.steps or 1), 1)
+        if self.plan.hours:
+            return min(self.history.trained_s / (SECONDS_PER_HOUR * self.plan.hours), 1)
+        return min(self.steps / (self.plan.steps or 1), 1)
 
     def step(self) -> None:
-        started_s, plan, team = time.perf_counter(), self.plan, self._team
-        total = torch.zeros((), device=team.device)
-        for batch in self.batches.training(plan.seed, self.steps, plan.batch):
-            with _autocast(team.device, self._dtype):
-                loss, objective = self.recipe.losses(batch)
-            (objective * (len(batch.pixels) / plan.batch)).backward()
-            total += loss.detach() * (len(batch.pixels) / plan.batch)
+        started_s = time.perf_counter()
+        own_loss = self._accumulate_gradients()
+        self._update_weights()
 
-        gradients = {name: parameter.grad for name, parameter in self._parameters.items()}
-        skipped = [name for name, gradient in gradients.items() if gradient is None]
-        assert not skipped, f"The forward pass skips {skipped}"
-        team.add_up(gradient for gradient in gradients.values() if gradient is not None)
-        self.recipe.limit_gradients()
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = optimiser.defaults["lr"] * self.recipe.rate_share(self.steps, self.done_share)
-            optimiser.step()
-            optimiser.zero_grad()
-
-        mean, took_s = team.total(total.item(), (time.perf_counter() - started_s) / team.size)
-        if not math.isfinite(mean):
+        # Every process gets the same loss and the same time, so that they agree on when to save and to stop.
+        loss, took_s = self._group.sum(own_loss.item(), (time.perf_counter() - started_s) / self._group.size)
+        if not math.isfinite(loss):
             raise AdpError(
                 f"The loss at step {self.steps + 1} is not finite. Check the base's weights, or try another --seed."
             )
-        self.progress.losses.append(mean)
-        self.progress.trained_s += took_s
+        self.history.losses.append(loss)
+        self.history.trained_s += took_s
+
+    def _accumulate_gradients(self) -> torch.Tensor:
+        """Leaves the whole batch's gradients in every process. Returns this process's part of the loss."""
+        own_loss = torch.zeros((), device=self._group.device)
+        for batch in self.batches.training(self.plan.seed, self.steps, self.plan.batch):
+            with _autocast(self._group.device, self._dtype):
+                loss, objective = self.recipe.losses(batch)
+            share = len(batch.pixels) / self.plan.batch
+            (objective * share).backward()
+            own_loss += loss.detach() * share
+
+        gradients = []
+        for name, parameter in self._parameters.items():
+            assert parameter.grad is not None, f"The forward pass skips {name}"
+            gradients.append(parameter.grad)
+        self._group.all_reduce(gradients)
+        return own_loss
+
+    def _update_weights(self) -> None:
+        self.recipe.clip_gradients()
+        factor = self.recipe.learning_rate_factor(self.steps, self.done_share)
+        for optimiser in self._optimisers:
+            for parameter_group in optimiser.param_groups:
+                parameter_group["lr"] = optimiser.defaults["lr"] * factor
+            optimiser.step()
+            optimiser.zero_grad()
 
     def validate(self) -> float | None:
-        loss = validation_l1(self.recipe.model, self.batches, self._team, self._dtype)
+        loss = validation_l1(self.recipe.model, self.batches, self._group, self._dtype)
         if loss is not None:
-            self.progress.validations.append((self.steps, loss))
+            self.history.validations.append((self.steps, loss))
         return loss
+
+    def write_checkpoint(self, folder: Path) -> None:
+        source = self.batches.source
+        self.recipe.write(folder, {source.stats_key: self.batches.stats}, source.space)
 
     def save(self, path: Path) -> None:
         state = {
             "parameters": self._parameters,
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
-            "progress": asdict(self.progress),
+            "progress": asdict(self.history),
         }
-        with path.with_suffix(".new").open("wb") as file:  # given a path, torch hides why a write failed
+        unfinished = path.with_suffix(".new")
+        with unfinished.open("wb") as file:  # given a path, torch hides why a write failed
             torch.save(state, file)
-        publish(path.with_suffix(".new"), path)
+        publish(unfinished, path)
 
     @torch.no_grad()
     def restore(self, path: Path) -> None:
@@ -103,7 +118,7 @@ class Trainer:
                 parameter.copy_(state["parameters"][name])
             for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
-            self.progress = Progress(**state["progress"])
+            self.history = TrainingHistory(**state["progress"])
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # the library raises several kinds
@@ -111,15 +126,18 @@ class Trainer:
 
 
 @torch.no_grad()
-def validation_l1(model: Model, batches: Batches, team: ProcessGroup, dtype: torch.dtype) -> float | None:
+def validation_l1(model: Model, batches: Batches, group: ProcessGroup, dtype: torch.dtype) -> float | None:
     """On held-out episodes as the policy would see them live, unpruned. None if there are none."""
-    total = 0.0
+    count = len(batches.validation_rows)
+    if not count:
+        return None
+    own_total = 0.0
     for batch in batches.validation():
         with _autocast(model.device, dtype):
             actions = predict(model, batch, augment.centred(batch.pixels))
-        total += l1(actions, tensor(model, batch.actions)).item() * len(actions)
-    count = len(batches.validation_rows)
-    return team.total(total)[0] / count if count else None
+        own_total += l1(actions, to_tensor(model, batch.actions)).item() * len(actions)
+    (total,) = group.sum(own_total)
+    return total / count
 
 
 def _autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

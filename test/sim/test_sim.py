@@ -19,7 +19,7 @@ from adp_ros.sim.tasks import CARROT, CUBE, OUR_TASKS, POT, WIPE
 from adp_ros.sim.world import START_POSE, World
 from adp_ros.training import augment
 from adp_ros.training.tiny import expert_samples
-from adp_ros.training.tiny.instructed import Instructed
+from adp_ros.training.tiny.bundled import BundledRecipe
 
 
 @pytest.fixture
@@ -201,7 +201,7 @@ def test_the_policy_sees_every_object_at_the_start(world):
 
 def test_training_crops_as_the_live_policy_does():
     pixels = np.random.default_rng(0).integers(256, size=(3, 1, 112, 112, 3), dtype=np.uint8)
-    cropped = Instructed(expert_samples.source(1, 0)).vary(SimpleNamespace(pixels=pixels, proprio=None))[0]
+    cropped = BundledRecipe(expert_samples.source(1, 0)).inputs(SimpleNamespace(pixels=pixels, proprio=None))[0]
     assert np.array_equal(cropped, augment.centred(pixels))
 
 

@@ -28,11 +28,13 @@ from adp_ros.policy.weights import empty_model, load_model
 from adp_ros.training import adapters, augment, export, inherit, lora, recordings
 from adp_ros.training.batches import Batches
 from adp_ros.training.folder import RunFolder
+from adp_ros.training.options import TrainingPlan
 from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import predict
 from adp_ros.training.samples import Samples
 from adp_ros.training.tiny.expert_samples import action_space
-from adp_ros.training.trainer import Trainer, TrainingPlan
+from adp_ros.training.tiny.from_recordings import source_with_goals
+from adp_ros.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 
@@ -40,7 +42,7 @@ CPU = torch.device("cpu")
 def prepared(folder, base, episodes, dtype="float32"):
     source = recordings.source(episodes)
     opened = lora.open_base(base, source.space)
-    recipe = lora.Lora(opened, load_model(opened, CPU, PRECISIONS[dtype]))
+    recipe = lora.LoraRecipe(opened, load_model(opened, CPU, PRECISIONS[dtype]))
     Samples.write(folder, source, 56)
     return source, recipe, Batches(Samples(folder, source, 56), source, recipe, ProcessGroup(CPU), 4)
 
@@ -84,7 +86,7 @@ def test_lora_overfits_and_the_result_needs_nothing_else(adp, base, episodes, tm
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("bfloat16", 0.1)])
 def test_the_live_path_repeats_training_and_merged_is_base_plus_adapter(base, episodes, tmp_path, dtype, tolerance):
     source, recipe, batches = prepared(tmp_path, base, episodes, dtype)
-    for name, parameter in recipe.trained().items():
+    for name, parameter in recipe.trained_parameters().items():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.2)
     recipe.write(tmp_path / "out", {"data": batches.stats}, source.space)
@@ -125,7 +127,8 @@ def test_samples_end_with_their_episode_and_whole_episodes_are_held_out(base, ep
 def test_the_goals_are_where_the_tool_next_closes_and_next_opens():
     taught = episode(0)
     taught.actions[:, 6] = [1, 1, 0, 0, 1, 1, 0, 1, 1, 1]
-    goals_m = np.array([label["goals_m"] for _, label in recordings.source([taught]).make(14)])
+    source = source_with_goals([episode(1), taught])
+    goals_m = np.array([label for _, label in source.make(14)], source.label_type)["goals_m"][10:]
     places_m = np.vstack([taught.proprio[:, :3], np.full(3, np.nan)])
     np.testing.assert_allclose(goals_m[:, 0], places_m[[2, 2, 2, 6, 6, 6, 6, -1, -1, -1]], atol=1e-6)
     np.testing.assert_allclose(goals_m[:, 1], places_m[[4, 4, 4, 4, 4, 7, 7, 7, -1, -1]], atol=1e-6)
@@ -214,7 +217,7 @@ def test_training_starts_from_the_actions_of_its_base(adp, micro, episodes, tmp_
         "proprio": STATS["proprio"] | {"min": [-1.5] * 8, "max": [4.0] * 8},
     }
     edit_json(micro / "dataset_statistics.json", lambda stats: stats.update(table=bounds))
-    monkeypatch.setattr(lora, "RATE", 0.0)
+    monkeypatch.setattr(lora, "LEARNING_RATE", 0.0)
     adp("train", "DIR", "--base", micro, "--out", tmp_path / "out", "--steps", 1, "--batch", 1)
     before = real_actions(micro, KNOWN_PROPRIO)
     np.testing.assert_allclose(real_actions(tmp_path / "out", KNOWN_PROPRIO), before, atol=2e-5)
@@ -259,7 +262,35 @@ def test_the_user_is_told_when_a_base_does_not_fit_the_data(micro, changes, carr
 
 def test_a_base_with_several_statistics_is_not_guessed_at(micro, episodes, tmp_path, capsys):
     edit_json(micro / "dataset_statistics.json", lambda stats: stats.update(shelf=STATS))
-    assert "2 data sets (table, shelf)" in refusal(capsys, "DIR", "--base", micro, "--out", tmp_path / "out")
+    command = ["DIR", "--base", micro, "--out", tmp_path / "out"]
+    said = refusal(capsys, *command)
+    assert "2 data sets (table, shelf)" in said and "--stats-key" in said
+    assert "Did you mean 'shelf'" in refusal(capsys, *command, "--stats-key", "shelve")
+    (micro / "dataset_statistics.json").unlink()
+    assert "no data sets" in refusal(capsys, *command, "--stats-key", "shelf")
+
+
+def test_the_stats_key_chooses_the_actions_to_go_on_from_and_a_resumed_run_keeps_it(
+    adp, micro, episodes, tmp_path, monkeypatch, capsys
+):
+    def actions(folder, key=None):
+        policy = Policy.load(folder, "cpu", stats_key=key)
+        return policy.predict(next(episode(0).frames()), WORDINGS[0], KNOWN_PROPRIO).actions
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    shelf = STATS | {"action": STATS["action"] | {"q01": [-0.3] * 7, "q99": [0.6] * 7}}
+    edit_json(micro / "dataset_statistics.json", lambda stats: stats.update(shelf=shelf))
+    monkeypatch.setattr(lora, "LEARNING_RATE", 0.0)
+    command = ["DIR", "--base", micro, "--out", tmp_path / "out", "--steps", 1, "--batch", 1]
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "deliver", full_disk)
+        assert "No space left" in refusal(capsys, *command, "--stats-key", "shelf")
+    assert "--stats-key was shelf and is table" in refusal(capsys, *command, "--stats-key", "table")
+    assert adp("train", *command, "--stats-key", "shelf")["resumed_at"] == 1
+    np.testing.assert_allclose(actions(tmp_path / "out"), actions(micro, "shelf"), atol=2e-5)
+    assert np.abs(actions(micro, "shelf") - actions(micro, "table")).max() > 0.05
 
 
 @pytest.mark.parametrize("first_release", [False, True])
@@ -332,6 +363,8 @@ def test_bad_requests_are_refused_before_any_work(base, episodes, tmp_path, caps
     command = ["DIR", "--base", base, "--out", out]
     assert "Name the episodes" in refusal(capsys, *command[1:])
     assert "--frames is for" in refusal(capsys, *command, "--frames", 5)
+    assert "no action head" in refusal(capsys, *command, "--stats-key", "table")
+    assert "starts from scratch" in refusal(capsys, *command, "--base", "tiny", "--stats-key", "table")
     assert "does not train in int8" in refusal(capsys, *command, "--dtype", "int8")
     assert "Did you mean 'tiny'" in refusal(capsys, *command, "--base", "Tiney")
     assert "no checkpoint folder at 'gone'" in refusal(capsys, *command, "--base", "gone") and not out.exists()
@@ -356,11 +389,11 @@ def test_two_processes_survive_kill_9_and_match_one(adp, base, tmp_path):
     command = ["train", tmp_path / "data", "--base", base, "--steps", 6, "--batch", 3, "--snapshots", 0, "--out"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
     pair = [
         subprocess.Popen(
             [sys.executable, "-m", "adp_ros", *map(str, command), tmp_path / "two", "--compute", "cpu"],
-            env=os.environ | team | {"RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": "1"},
+            env=os.environ | group | {"RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": "1"},
             stderr=subprocess.PIPE,
             text=True,
         )

@@ -1,1 +1,3 @@
 """The small policy that trains from scratch on a CPU, and the recipe of the bundled one."""
+
+TINY = "tiny"  # the value of --base that chooses it
