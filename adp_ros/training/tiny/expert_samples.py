@@ -92,7 +92,7 @@ def source(count: int, seed: int) -> SampleSource:
 def collect(size: int, count: int, seed: tuple[int, int]) -> list[tuple[Array, Array]]:
     """Frames, each with its label. This runs in a worker process."""
     torch.set_num_threads(1)
-    samples = []
+    samples: list[tuple[Array, Array]] = []
     with closing(SimCamera()) as camera:
         for world, task_index in islice(_states(np.random.default_rng(seed)), count):
             task = _TASKS[task_index]
