@@ -1,6 +1,7 @@
 """Inspect recorded demonstrations, or export them as a LeRobot v3 data set."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from adp_ros.cli.options import path_option
@@ -8,27 +9,29 @@ from adp_ros.display import tables
 from adp_ros.errors import AdpError
 
 AXES = ["vx", "vy", "vz", "wx", "wy", "wz", "gripper"]
-JOBS = {
-    "info": "List the episodes, draw a contact sheet, and name those that look wrong.",
-    "export": "Write the steps that training uses as a LeRobot v3 data set.",
-}
+SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_subparsers(dest="job", required=True)
-    info, export = (jobs.add_parser(name, help=summary, description=summary) for name, summary in JOBS.items())
-    for job in (info, export):
-        job.add_argument(
-            "folder", type=path_option, metavar="DIR", help="recorded by `adp teleop`, or a LeRobot v3 data set"
-        )
-        job.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
-        # Suppressed, so that leaving it out here does not undo `adp dataset --json info`.
-        job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
+    info = _add_job(jobs, "info", "List the episodes, draw a contact sheet, and name those that look wrong.")
     info.add_argument(
         "--sheet", type=path_option, help="a new .jpg or .png file (default: DIR/contact_sheet.jpg, redrawn)"
     )
+    export = _add_job(jobs, "export", "Write the steps that training uses as a LeRobot v3 data set.")
     export.add_argument("place", type=path_option, nargs="?", metavar="OUT", help="the same as --out")
     export.add_argument("--out", type=path_option, help="a new or empty folder")
+
+
+def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    job: argparse.ArgumentParser = jobs.add_parser(name, help=summary, description=summary)
+    job.add_argument(
+        "folder", type=path_option, metavar="DIR", help="recorded by `adp teleop`, or a LeRobot v3 data set"
+    )
+    job.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
+    # The default is suppressed, so that leaving it out here does not undo `adp dataset --json info`.
+    job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
+    return job
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -36,65 +39,97 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.datasets.review import review
     from adp_ros.datasets.sources import need_lerobot_extra
 
-    folder = options.folder
-    space = ActionSpace.find(options.action_space, folder, "") if options.action_space else None
+    space = ActionSpace.find(options.action_space, options.folder, "") if options.action_space else None
     if options.job == "info":
-        sheet = options.sheet
-        if sheet and (
-            sheet.suffix.lower() not in (".jpg", ".jpeg", ".png") or sheet.exists() or not sheet.parent.is_dir()
-        ):
-            raise AdpError(f"Cannot draw '{sheet}'. Give --sheet a new .jpg or .png name in a folder that exists.")
-        return review(folder, space, sheet)
+        if options.sheet:
+            _check_sheet(options.sheet)
+        return review(options.folder, space, options.sheet)
+
     if bool(options.out) == bool(options.place):
         raise AdpError("Name one folder to write: adp dataset export DIR --out OUT")
     need_lerobot_extra()
 
     from adp_ros.datasets.lerobot.writer import export
 
-    return export(folder, options.out or options.place, space)
+    return export(options.folder, options.out or options.place, space)
+
+
+def _check_sheet(path: Path) -> None:
+    if path.suffix.lower() not in SHEET_SUFFIXES or path.exists() or not path.parent.is_dir():
+        raise AdpError(f"Cannot draw '{path}'. Give --sheet a new .jpg or .png name in a folder that exists.")
 
 
 def describe(result: dict[str, Any]) -> str:
-    counts = f"{result['episodes']} episode{'s' * (result['episodes'] != 1)}, {result['steps']} steps"
     if "out" in result:
-        return _lines([*result["notes"], f"Wrote {counts} and {result['megabytes']:.1f} MB to {result['out']}."])
-    parts, summary = [], [f"{counts} to learn from."]
+        written = f"Wrote {_counts(result)} and {result['megabytes']:.1f} MB to {result['out']}."
+        return _lines([*result["notes"], written])
+    paragraphs = []
     if result["episodes"]:
-        rows = [_row(entry) for entry in result["list"]]
-        parts.append(tables.as_text([["Episode", "outcome", "s", "steps", "idle", "gaps", "MB"], *rows]))
-        tasks = [[sentence, str(count)] for sentence, count in result["instructions"].items()]
-        parts.append(tables.as_text([["Instruction", "episodes"], *tasks]))
-        summary.append(
-            "{minutes:.1f} min in {megabytes:.1f} MB, {megabytes_per_minute:.1f} MB a minute.".format(**result)
-        )
-        summary.append(f"Idle: {_share(result['idle_share'])}. Gaps: {result['gaps']}.")
-    if ranges := result["action_ranges"]:
-        axes = AXES if result["action_space"] else list(map(str, range(len(ranges["min"]))))
-        rows = [[axis, *(f"{values[i]:.3f}" for values in ranges.values())] for i, axis in enumerate(axes)]
-        parts.append(tables.as_text([["Action", *ranges], *rows]))
-    if result["contact_sheet"]:
-        summary.append(f"Contact sheet: {result['contact_sheet']}")
-    parts.append(_lines([*summary, *result["notes"]]))
-    if wrong := [f"  {name}: {'; '.join(reasons)}" for name, reasons in result["wrong"].items()]:
-        parts.append(_lines(["These look wrong:", *wrong]))
+        paragraphs.append(_episode_table(result["list"]))
+        paragraphs.append(_instruction_table(result["instructions"]))
+    if result["action_ranges"]:
+        paragraphs.append(_range_table(result["action_ranges"], axes_are_known=bool(result["action_space"])))
+    paragraphs.append(_summary(result))
+    if result["wrong"]:
+        wrong = [f"  {name}: {'; '.join(reasons)}" for name, reasons in result["wrong"].items()]
+        paragraphs.append(_lines(["These look wrong:", *wrong]))
     elif result["episodes"]:
-        parts.append("No episode looks wrong.")
-    return "\n\n".join(parts)
+        paragraphs.append("No episode looks wrong.")
+    return "\n\n".join(paragraphs)
 
 
-def _row(entry: dict[str, Any]) -> list[str]:
-    sizes = [f"{entry['duration_s']:.1f}", str(entry["steps"]), _share(entry["idle_share"]), str(len(entry["gaps"]))]
-    return [
-        entry["name"],
-        entry["outcome"] + " (correction)" * entry["correction"],
-        *sizes,
-        f"{entry['megabytes']:.1f}",
-    ]
+def _episode_table(entries: list[dict[str, Any]]) -> str:
+    rows = [["Episode", "outcome", "s", "steps", "idle", "gaps", "MB"]]
+    for entry in entries:
+        outcome = f"{entry['outcome']} (correction)" if entry["correction"] else entry["outcome"]
+        rows.append(
+            [
+                entry["name"],
+                outcome,
+                f"{entry['duration_s']:.1f}",
+                str(entry["steps"]),
+                _percent(entry["idle_share"]),
+                str(len(entry["gaps"])),
+                f"{entry['megabytes']:.1f}",
+            ]
+        )
+    return tables.as_text(rows)
 
 
-def _share(share: float | None) -> str:
+def _instruction_table(counts: dict[str, int]) -> str:
+    rows = [[instruction, str(count)] for instruction, count in counts.items()]
+    return tables.as_text([["Instruction", "episodes"], *rows])
+
+
+def _range_table(ranges: dict[str, list[float]], axes_are_known: bool) -> str:
+    rows = [["Action", *ranges]]
+    for index in range(len(ranges["min"])):
+        axis = AXES[index] if axes_are_known else str(index)
+        cells = [f"{values[index]:.3f}" for values in ranges.values()]
+        rows.append([axis, *cells])
+    return tables.as_text(rows)
+
+
+def _summary(result: dict[str, Any]) -> str:
+    lines = [f"{_counts(result)} to learn from."]
+    if result["episodes"]:
+        size = f"{result['minutes']:.1f} min in {result['megabytes']:.1f} MB"
+        lines.append(f"{size}, {result['megabytes_per_minute']:.1f} MB a minute.")
+        lines.append(f"Idle: {_percent(result['idle_share'])}. Gaps: {result['gaps']}.")
+    if result["contact_sheet"]:
+        lines.append(f"Contact sheet: {result['contact_sheet']}")
+    return _lines(lines + result["notes"])
+
+
+def _counts(result: dict[str, Any]) -> str:
+    noun = "episode" if result["episodes"] == 1 else "episodes"
+    return f"{result['episodes']} {noun}, {result['steps']} steps"
+
+
+def _percent(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.0%}"
 
 
 def _lines(lines: list[str]) -> str:
-    return tables.as_text([[line] for line in lines])  # which keeps a data set's text from steering the terminal
+    """As a table of one column, which keeps a data set's text from steering the terminal."""
+    return tables.as_text([[line] for line in lines])

@@ -21,21 +21,25 @@ class Collection:
     """`idle`, then `armed` until a control is held, `recording` while the operator has the arm, and then `ended`."""
 
     def __init__(self, dataset: Path, namespace: str) -> None:
-        self._dataset, self._namespace = dataset, namespace
-        self.phase, self.length_s = "idle", 0.0
+        self.phase = "idle"
+        self.length_s = 0.0
         self.saved: list[Path] = []  # in this run
+        self._dataset = dataset
+        self._namespace = namespace
         self._writer: episodes.EpisodeWriter | None = None
-        self._began_s, self._frames = 0.0, 0
+        self._began_s = 0.0
+        self._frames = 0
         if dataset.is_file() or any((dataset / name).exists() for name in OTHER_CONTENT):
             raise AdpError(f"{dataset} is a file, a bag, a checkpoint or a LeRobot data set. Choose another dataset:=.")
-        with self._writing():  # a folder that cannot be written fails now, and not after a demonstration
+        with self._writing():  # A folder that cannot be written fails now, and not after a demonstration.
             episodes.EpisodeWriter(dataset, namespace).discard()
         self.earlier = len(episodes.saved(dataset))
 
     def record(self) -> str:
         if self._writer:
             raise AdpError("An episode is open. Save or discard it first.")
-        self.phase, self.length_s = "armed", 0.0
+        self.phase = "armed"
+        self.length_s = 0.0
         return "Recording begins when you move the arm."
 
     def follow(self, operated: bool, held: bool, now_s: float) -> None:
@@ -43,19 +47,23 @@ class Collection:
         if self.phase == "armed" and operated and held:
             with self._writing():
                 self._writer = episodes.EpisodeWriter(self._dataset, self._namespace)
-            self.phase, self._began_s, self._frames = "recording", now_s, 0
+            self.phase = "recording"
+            self._began_s = now_s
+            self._frames = 0
         elif self.phase == "recording":
             self.length_s = now_s - self._began_s
-            self.phase = "recording" if operated and self.length_s < MAX_EPISODE_S else "ended"
+            if not operated or self.length_s >= MAX_EPISODE_S:
+                self.phase = "ended"
 
     def store(self, topic: str, kind: str, time_ns: int, cdr: bytes) -> None:
         if self._writer and self.phase == "recording":
-            self._frames += kind == topics.JPEG_KIND
+            if kind == topics.JPEG_KIND:
+                self._frames += 1
             with self._writing():
                 self._writer.write(topic, kind, time_ns, cdr)
 
     def save(self, about: dict[str, Any]) -> str:
-        if not (self._writer and self._frames):
+        if self._writer is None or self._frames == 0:
             raise AdpError("Nothing has been recorded. Press record, then move the arm.")
         with self._writing():
             self.saved.append(self._writer.save(about))
@@ -69,11 +77,13 @@ class Collection:
         return "Discarded."
 
     def redo(self) -> str:
-        if self._writer or self.phase == "armed":  # so that pressing it twice takes back no more
+        if self._writer or self.phase == "armed":  # Pressing it twice must not take back a second episode.
             done = self.discard()
         elif self.saved:
+            episode = self.saved.pop()
             with self._writing():
-                done = f"Moved {self.saved[-1].name} to {episodes.withdraw(self.saved.pop()).parent}."
+                withdrawn = episodes.withdraw(episode)
+            done = f"Moved {episode.name} to {withdrawn.parent}."
         else:
             raise AdpError("This run has no episode to redo.")
         return f"{done} {self.record()}"
@@ -81,7 +91,8 @@ class Collection:
     def close(self) -> None:
         if self._writer:
             self._writer.discard()
-        self._writer, self.phase = None, "idle"
+        self._writer = None
+        self.phase = "idle"
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

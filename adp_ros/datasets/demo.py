@@ -13,9 +13,10 @@ from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.datasets import episodes
 from adp_ros.datasets.grid import Grid, convert
-from adp_ros.datasets.recording import Images, read_frames, read_recording
+from adp_ros.datasets.recording import Images, read_frames, read_tracks
 from adp_ros.errors import AdpError
 
+# These fields of an action space say what the data's numbers mean.
 MEANING = [name for name in ActionSpace.model_fields if name not in TUNING | RECIPE]
 
 
@@ -27,8 +28,8 @@ class Demo:
     grid: Grid
     duration_s: float
     size_bytes: int
-    places: Array  # of each step's frames, as `read` takes them
-    read: Callable[[Array], Iterator[Images]]
+    frame_indices: Array  # for each step, as `read_frames` takes them
+    read_frames: Callable[[Array], Iterator[Images]]
     outcome: str = "success"
     correction: bool = False
 
@@ -37,9 +38,11 @@ class Demo:
 
         A chunk may span dropped idle steps, since the arm went nowhere in them. It may not span motion that was lost.
         """
-        busy = np.flatnonzero(self.grid.busy)
-        runs = [run[self.grid.whole[run]] for run in np.split(busy, np.flatnonzero(~self.grid.whole[busy]))]
-        return [run for run in runs if len(run) >= (1 if len(runs) == 1 else CHUNK_STEPS)]
+        busy_steps = np.flatnonzero(self.grid.busy)
+        breaks = np.flatnonzero(~self.grid.whole[busy_steps])
+        runs = [run[self.grid.whole[run]] for run in np.split(busy_steps, breaks)]
+        min_steps = CHUNK_STEPS if len(breaks) else 1
+        return [run for run in runs if len(run) >= min_steps]
 
 
 Loaders = dict[str, Callable[[], Demo]]  # by the episode's name
@@ -53,16 +56,28 @@ def read_demo(episode: Path) -> Demo:
         outcome = about["outcome"]
     except (KeyError, TypeError, ValidationError) as error:
         raise AdpError(f"{episode} lacks a valid instruction, outcome or action space. Remove it.") from error
-    grid, places = convert(read_recording(episode, space.views), space)
-    sizes = len(places) / space.rate_hz, sum(file.stat().st_size for file in episode.iterdir())
-    read, correction = partial(read_frames, episode, space.views), bool(about.get("correction"))
-    return Demo(episode.name, str(instruction or ""), space, grid, *sizes, places, read, str(outcome), correction)
+    grid, frame_indices = convert(read_tracks(episode, space.views), space)
+    return Demo(
+        name=episode.name,
+        instruction=str(instruction or ""),
+        space=space,
+        grid=grid,
+        duration_s=len(frame_indices) / space.rate_hz,
+        size_bytes=sum(file.stat().st_size for file in episode.iterdir()),
+        frame_indices=frame_indices,
+        read_frames=partial(read_frames, episode, space.views),
+        outcome=str(outcome),
+        correction=bool(about.get("correction")),
+    )
 
 
 def disagreement(one: ActionSpace, other: ActionSpace) -> str:
     """How the two would read the same numbers differently. Empty if they would not."""
-    pairs = {name: (getattr(one, name), getattr(other, name)) for name in MEANING}
-    return ", ".join(f"{name} {a} against {b}" for name, (a, b) in pairs.items() if a != b)
+    differences = []
+    for name in MEANING:
+        if getattr(one, name) != getattr(other, name):
+            differences.append(f"{name} {getattr(one, name)} against {getattr(other, name)}")
+    return ", ".join(differences)
 
 
 def contradiction(given: ActionSpace, own: ActionSpace) -> str:

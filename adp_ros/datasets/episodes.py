@@ -20,8 +20,10 @@ from adp_ros.ros import topics
 
 FORMAT = 1
 NAME = re.compile(r"episode_(\d+)")
-OPEN, WITHDRAWN = ".open", "withdrawn"  # folders in a data set
+OPEN = ".open"  # the folder for episodes that are being written
+WITHDRAWN = "withdrawn"  # the folder for those that were taken back
 ABOUT_KIND = "std_msgs/msg/String"
+ABOUT_SUFFIX = f"/{topics.EPISODE}"  # of that topic, under any namespace
 
 
 class Misread(AdpError):
@@ -30,13 +32,12 @@ class Misread(AdpError):
 
 class EpisodeWriter:
     def __init__(self, dataset: Path, namespace: str) -> None:
-        self._dataset, self._prefix = dataset, f"/{namespace.strip('/')}".rstrip("/")
+        self._dataset = dataset
+        self._prefix = f"/{namespace.strip('/')}".rstrip("/")
         self._last_ns = 0
         (dataset / OPEN).mkdir(parents=True, exist_ok=True)
-        with _locked(dataset / OPEN):  # or another writer could take our folder for a leftover before we hold it
-            for folder in filter(Path.is_dir, (dataset / OPEN).iterdir()):
-                with suppress(OSError), _locked(folder, wait=False):  # the kernel frees a dead writer's lock
-                    shutil.rmtree(folder)
+        with _locked(dataset / OPEN):  # Otherwise another writer could take our folder for a leftover.
+            _remove_leftovers(dataset / OPEN)
             self._folder = Path(tempfile.mkdtemp(dir=dataset / OPEN))
             self._lock = _locked(self._folder)
         self._bag = BagWriter(self._folder / "episode")
@@ -52,14 +53,15 @@ class EpisodeWriter:
     def save(self, about: dict[str, Any]) -> Path:
         """After an OSError nothing is saved, and `discard` frees the space."""
         text = types().types[ABOUT_KIND](json.dumps({**about, "adp_episode": FORMAT}))
-        self.flush()  # so that `about` finds the message in a chunk without frames
+        self.flush()  # `about` then finds the message in a chunk without frames.
         self.write(topics.EPISODE, ABOUT_KIND, self._last_ns, bytes(types().serialize_cdr(text, ABOUT_KIND)))
         self._bag.close()
         bag = self._folder / "episode"
         sync(*bag.iterdir(), bag)
         with _locked(self._dataset / OPEN):
-            taken = [int(match[1]) for path in self._dataset.iterdir() if (match := NAME.fullmatch(path.name))]
-            episode = bag.rename(self._dataset / f"episode_{max(taken, default=-1) + 1:06d}")
+            taken = [_number(path) for path in self._dataset.iterdir() if NAME.fullmatch(path.name)]
+            number = max(taken, default=-1) + 1
+            episode = bag.rename(self._dataset / f"episode_{number:06d}")
         sync(self._dataset)
         self.discard()
         return episode
@@ -73,19 +75,14 @@ class EpisodeWriter:
 
 def saved(dataset: Path) -> list[Path]:
     found = [path for path in dataset.glob("episode_*") if NAME.fullmatch(path.name) and path.is_dir()]
-    return sorted(found, key=lambda path: int(path.name.partition("_")[2]))
+    return sorted(found, key=_number)
 
 
 def about(episode: Path) -> dict[str, Any]:
     """What the `episode` topic says. The bag's index leads to it, so no frame is read."""
     try:
-        with max(episode.glob("*.mcap")).open("rb") as stream:
-            reader = SeekingReader(stream, validate_crcs=True)
-            summary = reader.get_summary()
-            names = [c.topic for c in summary.channels.values()] if summary else []
-            wanted = [name for name in names if name.endswith(f"/{topics.EPISODE}")]
-            stored = [message.data for _, _, message in reader.iter_messages(wanted)] if wanted else []
-    except (*CUT_OFF, OSError, ValueError, OverflowError, MemoryError) as error:  # a cut file's index is any bytes
+        stored = _about_messages(max(episode.glob("*.mcap")))
+    except (*CUT_OFF, OSError, ValueError, OverflowError, MemoryError) as error:  # A cut file's index is any bytes.
         raise AdpError(f"The bag in {episode} is missing, cut off or damaged. Copy it again, or remove it.") from error
     try:
         found = json.loads(Message(topics.EPISODE, ABOUT_KIND, 0, stored[-1]).decode().data)
@@ -103,11 +100,35 @@ def withdraw(episode: Path) -> Path:
     return episode.rename(episode.parent / WITHDRAWN / f"{episode.name}_{time.time_ns()}")
 
 
+def _number(episode: Path) -> int:
+    return int(episode.name.removeprefix("episode_"))
+
+
+def _about_messages(bag_file: Path) -> list[bytes]:
+    with bag_file.open("rb") as stream:
+        reader = SeekingReader(stream, validate_crcs=True)
+        summary = reader.get_summary()
+        if summary is None:
+            return []
+        wanted = [channel.topic for channel in summary.channels.values() if channel.topic.endswith(ABOUT_SUFFIX)]
+        if not wanted:
+            return []
+        return [message.data for _, _, message in reader.iter_messages(wanted)]
+
+
+def _remove_leftovers(open_folder: Path) -> None:
+    """The kernel frees a dead writer's lock, so a folder that can be locked has no writer."""
+    for folder in open_folder.iterdir():
+        if folder.is_dir():
+            with suppress(OSError), _locked(folder, wait=False):
+                shutil.rmtree(folder)
+
+
 def _locked(folder: Path, wait: bool = True) -> IO[bytes]:
     """A file that holds the folder's lock until it is closed."""
     file = (folder / "lock").open("ab")
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
         file.close()
         raise

@@ -14,15 +14,17 @@ from adp_ros.datasets.demo import Demo
 from adp_ros.datasets.grid import differences, runs
 from adp_ros.errors import AdpError
 
-GLANCE = (80, 60)  # an eighth of a frame, which a JPEG gives without being decoded in full
-MOSTLY_IDLE = 0.5
-DARK_LEVEL, VIDEO_FLICKER = 20, 3  # of 255
-LONG_ENOUGH_S = 0.5  # for a fault of a camera
+PREVIEW_SIZE = (80, 60)  # an eighth of a frame, which a JPEG gives without being decoded in full
+MOSTLY_IDLE_SHARE = 0.5
+DARK_LEVEL = 20  # of 255
+VIDEO_FLICKER_LEVELS = 3  # A lossy video repeats a frame only to within this.
+CAMERA_FAULT_S = 0.5  # A shorter one is not reported.
 LAGGING_S = 0.8  # above a real arm's delay, and below the driver's own stop
 
 
 def of_numbers(demo: Demo) -> list[str]:
-    grid, found = demo.grid, []
+    grid = demo.grid
+    found = []
     if demo.outcome != "success":
         found.append(f"its outcome is {demo.outcome}, so training leaves it out")
     if not demo.instruction.strip():
@@ -31,54 +33,75 @@ def of_numbers(demo: Demo) -> list[str]:
         worst = max(grid.gaps, key=lambda gap: gap.length_s)
         count = "a gap" if len(grid.gaps) == 1 else f"{len(grid.gaps)} gaps, the longest"
         found.append(f"{count} of {worst.length_s:.2f} s in {worst.topic} at {worst.at_s:.1f} s")
-    if 1 - grid.busy.mean() > MOSTLY_IDLE:
-        found.append(f"mostly idle ({1 - grid.busy.mean():.0%})")
-    if sum(map(len, demo.pieces())) < CHUNK_STEPS:
+    idle_share = 1 - grid.busy.mean()
+    if idle_share > MOSTLY_IDLE_SHARE:
+        found.append(f"mostly idle ({idle_share:.0%})")
+    if sum(len(piece) for piece in demo.pieces()) < CHUNK_STEPS:
         found.append(f"too short for one chunk of {CHUNK_STEPS} steps")
-    if demo.space and (measured := _measured_moves(demo)) is not None:
-        steps = zip(grid.actions[:-1, None], grid.proprio[:, :6], strict=False)
-        wanted = np.vstack([demo.space.to_base_twists(action, pose) for action, pose in steps])[:, :6]
-        short = lengths(wanted - measured * demo.space.rate_hz) > LOST_SHARE * lengths(wanted)
-        lagging = (short & (lengths(wanted) > LOST_FLOOR)).any(axis=1) & grid.whole[:-1]
-        found += _longest(demo, runs(lagging), LAGGING_S, "the arm does not follow its commands")
-    return found
+    return found + _report_longest(demo, _lagging_runs(demo), LAGGING_S, "the arm does not follow its commands")
 
 
-def of_camera(demo: Demo, view: str, glances: Array, lossy: bool) -> list[str]:
-    """`glances` has each step's frame, small and grey. A `lossy` video does not repeat a frame exactly."""
-    dark = glances.mean(axis=(1, 2)) < DARK_LEVEL
-    change = np.array([cv2.norm(a, b, cv2.NORM_INF) for a, b in pairwise(glances)])
-    whole = demo.grid.whole  # in a gap the nearest frame repeats, which is reported as the gap
-    still = runs((change <= lossy * VIDEO_FLICKER) & ~dark[:-1] & whole[:-1] & whole[1:])
-    if (measured := _measured_moves(demo)) is None:  # nothing says whether the arm moved
-        frozen = [run for run in still if len(run) == len(change)]
+def of_camera(demo: Demo, view: str, previews: Array, lossy: bool) -> list[str]:
+    """`previews` has each step's frame, small and grey."""
+    is_dark = previews.mean(axis=(1, 2)) < DARK_LEVEL
+    change_levels = np.array([cv2.norm(frame, following, cv2.NORM_INF) for frame, following in pairwise(previews)])
+    repeats = change_levels <= (VIDEO_FLICKER_LEVELS if lossy else 0)
+    whole = demo.grid.whole  # In a gap the nearest frame repeats, which is reported as the gap.
+    still_runs = runs(repeats & ~is_dark[:-1] & whole[:-1] & whole[1:])
+    moves = _measured_moves(demo)
+    if moves is None:  # Nothing says whether the arm moved, so only a picture that never changes counts.
+        frozen_runs = [run for run in still_runs if len(run) == len(repeats)]
     else:
-        frozen = [run for run in still if (lengths(measured[run].cumsum(axis=0)) > 2 * FROZEN_TRAVEL).any()]
-    return [
-        *_longest(demo, runs(dark), LONG_ENOUGH_S, f"the {view} camera is dark"),
-        *_longest(demo, frozen, LONG_ENOUGH_S, f"the {view} camera is frozen"),
-    ]
+        frozen_runs = [run for run in still_runs if _goes_far(moves[run])]
+    dark = _report_longest(demo, runs(is_dark), CAMERA_FAULT_S, f"the {view} camera is dark")
+    frozen = _report_longest(demo, frozen_runs, CAMERA_FAULT_S, f"the {view} camera is frozen")
+    return dark + frozen
 
 
 def shrink(image: bytes | Array, size: tuple[int, int]) -> Array:
     """An RGB picture of this width and height."""
-    try:
-        frame = (
-            simplejpeg.decode_jpeg(image, min_width=size[0], min_height=size[1]) if isinstance(image, bytes) else image
-        )
-    except ValueError as error:
-        raise AdpError(f"A frame is no whole JPEG ({error}). Remove the episode.") from error
-    return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
+    if isinstance(image, bytes):
+        width, height = size
+        try:
+            image = simplejpeg.decode_jpeg(image, min_width=width, min_height=height)
+        except ValueError as error:
+            raise AdpError(f"A frame is no whole JPEG ({error}). Remove the episode.") from error
+    return cv2.resize(np.asarray(image), size, interpolation=cv2.INTER_AREA)
+
+
+def _lagging_runs(demo: Demo) -> list[Array]:
+    """The stretches in which the arm falls as far short of its commands as the driver would stop for."""
+    moves = _measured_moves(demo)
+    if demo.space is None or moves is None:
+        return []
+    grid = demo.grid
+    rows = []
+    for step in range(len(moves)):
+        rows.append(demo.space.to_base_twists(grid.actions[step : step + 1], grid.proprio[step, :6]))
+    wanted_twists = np.vstack(rows)[:, :6]
+    wanted_speeds = lengths(wanted_twists)
+    falls_short = lengths(wanted_twists - moves * demo.space.rate_hz) > LOST_SHARE * wanted_speeds
+    is_lagging = (falls_short & (wanted_speeds > LOST_FLOOR)).any(axis=1)
+    return runs(is_lagging & grid.whole[:-1])
 
 
 def _measured_moves(demo: Demo) -> Array | None:
     """From each step to the next, if the proprio is known to hold the pose."""
-    known = demo.space and demo.space.proprio == "jaco2" and len(demo.places) > 1
-    return differences(demo.grid.proprio) if known else None
+    if demo.space is None or demo.space.proprio != "jaco2" or len(demo.frame_indices) < 2:
+        return None
+    return differences(demo.grid.proprio)
 
 
-def _longest(demo: Demo, spans: list[Array], least_s: float, what: str) -> list[str]:
-    step_s, span = demo.duration_s / len(demo.places), max(spans, key=len, default=np.zeros(0))
-    if len(span) < round(least_s / step_s):
+def _goes_far(moves: Array) -> bool:
+    """Whether any camera must see these moves, by twice the driver's own measure."""
+    return bool((lengths(moves.cumsum(axis=0)) > 2 * FROZEN_TRAVEL).any())
+
+
+def _report_longest(demo: Demo, fault_runs: list[Array], least_s: float, what: str) -> list[str]:
+    if not fault_runs:
         return []
-    return [f"{what} for {len(span) * step_s:.1f} s from {span[0] * step_s:.1f} s"]
+    step_s = demo.duration_s / len(demo.frame_indices)
+    longest = max(fault_runs, key=len)
+    if len(longest) < round(least_s / step_s):
+        return []
+    return [f"{what} for {len(longest) * step_s:.1f} s from {longest[0] * step_s:.1f} s"]

@@ -11,13 +11,18 @@ from adp_ros.control.history import MAX_GAP_S
 from adp_ros.control.planner import FINGERS_MOVING_RAD_PER_STEP
 from adp_ros.control.poses import Array, difference, lengths, proprio
 from adp_ros.control.views import MAX_PAIR_GAP_S
-from adp_ros.datasets.recording import Recording, Track
+from adp_ros.datasets.recording import EpisodeTracks, Track
 from adp_ros.errors import AdpError
 from adp_ros.ros import decode, topics
 
 # Travel, in m and rad, that does not yet count as motion.
 COMMAND_REST = np.array([0.0001, 0.001])
-MEASURED_REST = np.array([0.0003, 0.003]), np.array([0.003, 0.03])  # the least and the most; noise decides
+# For measured motion the arm's noise decides, within these bounds.
+MIN_MEASURED_REST = np.array([0.0003, 0.003])
+MAX_MEASURED_REST = np.array([0.003, 0.03])
+NOISE_PER_QUARTILE = 3  # times the lower quartile of the second differences is about 8 standard deviations
+GRIPPER_CHANGE_SHARE = 0.02  # of a step: a gripper command that lasts longer counts
+ROUNDING_STEPS = 1e-4  # A step that is complete but for rounding counts.
 FINGER_DELAY_S = 0.5  # the longest that fingers may take to answer a command
 FINGER_STROKE_RAD = 0.08  # a shorter one is a bounce or a slip
 FINGERS_HALF_CLOSED_RAD = 0.7
@@ -43,37 +48,58 @@ class Grid:
     gaps: tuple[Gap, ...] = ()
 
 
-def convert(recording: Recording, space: ActionSpace) -> tuple[Grid, Array]:
-    """Also each step's frames, as their places in the bag."""
+def convert(tracks: EpisodeTracks, space: ActionSpace) -> tuple[Grid, Array]:
+    """Also returns each step's frames, as their indices in the bag, with a column for each view."""
     step_s = 1 / space.rate_hz
-    cameras = {topics.jpeg(view): track for view, track in recording.frames.items()}
-    numbers = {topics.MEASURED_POSE: recording.poses, topics.JOINT_STATES: recording.fingers_rad}
-    numbers |= {topics.ACTION: recording.actions} if recording.actions else {}
-    bounds_s = _bounds_s(recording.frames["scene"], list(numbers.values()), step_s)
+    camera_tracks = {topics.jpeg(view): track for view, track in tracks.frames.items()}
+    arm_tracks = {topics.MEASURED_POSE: tracks.poses, topics.JOINT_STATES: tracks.fingers_rad}
+    if tracks.actions:
+        arm_tracks[topics.ACTION] = tracks.actions
+    bounds_s = _bounds_s(tracks.frames["scene"], list(arm_tracks.values()), step_s)
 
-    seen_s = recording.frames["scene"].nearest(bounds_s[:-1]).stamps_s
-    frames = [track.nearest(seen_s) for track in cameras.values()]  # the wrist's goes with the scene's, as it does live
-    seen = zip(*(t.nearest(seen_s).values for t in (recording.poses, recording.fingers_rad)), strict=True)
-    states = np.array([proprio(pose, fingers_rad) for pose, fingers_rad in seen])
-    fingers_rad = recording.fingers_rad.nearest(bounds_s).values
-    measured, noise = differences(_poses_at(recording.poses, bounds_s)), _noise(recording.poses.values)
-    if recording.actions:
-        means = _means(recording.actions, bounds_s)
-        moves, rest = means[:, :6] * step_s, COMMAND_REST
-        gripper = _commanded_gripper(means[:, 6], recording.actions.nearest(bounds_s[:1]).values[0, 6])
+    # What the policy would see at each step. The wrist's frame goes with the scene's, as it does live.
+    seen_s = tracks.frames["scene"].nearest(bounds_s[:-1]).stamps_s
+    frames = [track.nearest(seen_s) for track in camera_tracks.values()]
+    states = _proprio_at(tracks, seen_s)
+
+    # What it should answer: the commands if there were any, and otherwise what the arm did.
+    fingers_rad = tracks.fingers_rad.nearest(bounds_s).values
+    measured_moves = differences(_poses_at(tracks.poses, bounds_s))
+    measured_rest = _noise(tracks.poses.values)
+    if tracks.actions:
+        mean_actions = _means(tracks.actions, bounds_s)
+        first_action = tracks.actions.nearest(bounds_s[:1]).values[0]
+        moves = mean_actions[:, :6] * step_s
+        rest = COMMAND_REST
+        gripper = _commanded_gripper(mean_actions[:, 6], starts_open=first_action[6] > 0.5)
     else:
-        moves, rest, gripper = measured, noise, _derived_gripper(fingers_rad.mean(axis=1))
+        moves = measured_moves
+        rest = measured_rest
+        gripper = _derived_gripper(fingers_rad.mean(axis=1))
+    moves, busy = merge_idle_steps(moves, rest, gripping(gripper, fingers_rad, step_s))
 
-    known = np.all([_covered(track, bounds_s) for track in numbers.values()], axis=0)
-    offsets_s = [seen_s - bounds_s[:-1], *(frame.stamps_s - seen_s for frame in frames)]
-    whole = known & (np.abs(offsets_s) <= MAX_PAIR_GAP_S).all(axis=0)
-    moves, busy = gather(moves, rest, gripping(gripper, fingers_rad, step_s))
-    busy |= ~known & (lengths(measured) > noise).any(axis=1)  # it moved, on commands that were lost
-    gaps = [gap for name, track in cameras.items() for gap in _gaps(name, track, bounds_s, 2 * MAX_PAIR_GAP_S)]
-    gaps += [gap for name, track in numbers.items() for gap in _gaps(name, track, bounds_s, MAX_GAP_S)]
-    actions = _in_units(moves / step_s, gripper, states, space)
-    grid = Grid(seen_s - seen_s[0], states, actions, busy, whole, tuple(gaps))
-    return grid, np.column_stack([frame.values for frame in frames])
+    # Which steps can be trusted.
+    arm_is_known = np.all([_covered(track, bounds_s) for track in arm_tracks.values()], axis=0)
+    whole = arm_is_known & (np.abs(seen_s - bounds_s[:-1]) <= MAX_PAIR_GAP_S)
+    for view_frames in frames:
+        whole &= np.abs(view_frames.stamps_s - seen_s) <= MAX_PAIR_GAP_S
+    arm_moved = (lengths(measured_moves) > measured_rest).any(axis=1)
+    busy |= arm_moved & ~arm_is_known  # Its commands were lost, which must not pass for idling.
+    gaps = []
+    for topic, track in camera_tracks.items():
+        gaps += _gaps(topic, track, bounds_s, 2 * MAX_PAIR_GAP_S)
+    for topic, track in arm_tracks.items():
+        gaps += _gaps(topic, track, bounds_s, MAX_GAP_S)
+
+    grid = Grid(
+        times_s=seen_s - seen_s[0],
+        proprio=states,
+        actions=_in_units(moves / step_s, gripper, states, space),
+        busy=busy,
+        whole=whole,
+        gaps=tuple(gaps),
+    )
+    return grid, np.column_stack([view_frames.values for view_frames in frames])
 
 
 def differences(poses: Array) -> Array:
@@ -83,20 +109,26 @@ def differences(poses: Array) -> Array:
 
 def runs(flags: Array) -> list[Array]:
     """The indices of each unbroken stretch of one value, other than zero or False."""
-    return [run for run in np.split(np.arange(len(flags)), np.flatnonzero(np.diff(flags)) + 1) if flags[run].any()]
+    changes = np.flatnonzero(np.diff(flags)) + 1
+    stretches = np.split(np.arange(len(flags)), changes)
+    return [stretch for stretch in stretches if flags[stretch].any()]
 
 
-def gather(moves: Array, rest: Array, needed: Array) -> tuple[Array, Array]:
+def merge_idle_steps(moves: Array, rest: Array, needed: Array) -> tuple[Array, Array]:
     """Each step's travel, and whether the step counts.
 
     An idle step hands its travel on to the next. So noise at rest cancels, and a slow creep is not lost.
     """
-    gathered, busy, owed = np.zeros_like(moves), needed.copy(), np.zeros(6)
+    merged = np.zeros_like(moves)
+    busy = needed.copy()
+    carried = np.zeros(6)
     for step, move in enumerate(moves):
-        owed = owed + move
-        if busy[step] or (lengths(owed) > rest).any():
-            gathered[step], busy[step], owed = owed, True, np.zeros(6)
-    return gathered, busy
+        carried = carried + move
+        if busy[step] or (lengths(carried) > rest).any():
+            merged[step] = carried
+            busy[step] = True
+            carried = np.zeros(6)
+    return merged, busy
 
 
 def gripping(gripper: Array, fingers_rad: Array, step_s: float) -> Array:
@@ -105,69 +137,98 @@ def gripping(gripper: Array, fingers_rad: Array, step_s: float) -> Array:
     `fingers_rad` has a row more, for the end of the last step.
     """
     moving = np.abs(np.diff(fingers_rad, axis=0)).max(axis=1) > FINGERS_MOVING_RAD_PER_STEP
-    needed = moving | np.append(False, moving[:-1])
-    for change in np.flatnonzero(np.diff(gripper)) + 1:
-        answer = moving[change : change + max(round(FINGER_DELAY_S / step_s), 1)]
-        needed[change : change + (answer.argmax() + 1 if answer.any() else len(answer))] = True
+    just_moved = np.append(False, moving[:-1])
+    needed = moving | just_moved
+    max_delay_steps = max(round(FINGER_DELAY_S / step_s), 1)
+    for command_step in np.flatnonzero(np.diff(gripper)) + 1:
+        response = moving[command_step : command_step + max_delay_steps]
+        waited_steps = response.argmax() + 1 if response.any() else len(response)
+        needed[command_step : command_step + waited_steps] = True
     return needed
 
 
-def _bounds_s(scene: Track, numbers: list[Track], step_s: float) -> Array:
+def _bounds_s(scene: Track, arm_tracks: list[Track], step_s: float) -> Array:
     """From the first frame that has the arm's state, to the end of that state.
 
     A topic that starts late or ends early must show as a gap, so then the grid covers the others.
     """
-    starts_s, ends_s = np.array([track.stamps_s[[0, -1]] for track in [scene, *numbers]]).T
-    later_s, end_s = scene.stamps_s[scene.stamps_s >= starts_s.max()], ends_s[1:].min()
-    if not len(later_s) or end_s - later_s[0] < step_s:
+    starts_s = [track.stamps_s[0] for track in (scene, *arm_tracks)]
+    ends_s = [track.stamps_s[-1] for track in (scene, *arm_tracks)]
+    end_s = min(track.stamps_s[-1] for track in arm_tracks)
+    usable_frames_s = scene.stamps_s[scene.stamps_s >= max(starts_s)]
+    if len(usable_frames_s) == 0 or end_s - usable_frames_s[0] < step_s:
         raise AdpError("Its frames and the arm's state do not share one whole step. Record it again.")
-    if ends_s.max() - starts_s.min() > MAX_LENGTH_S:
+    if max(ends_s) - min(starts_s) > MAX_LENGTH_S:
         raise AdpError("Its stamps span more than an hour, or the clock was set meanwhile. Record it again.")
-    before_s = later_s[0] - starts_s.min() if later_s[0] - starts_s.min() > RAGGED_S else 0
-    after_s = (ends_s.max() if ends_s.max() - end_s > RAGGED_S else end_s) - later_s[0]
-    return np.array(later_s[0] + step_s * np.arange(-int(before_s / step_s), int(after_s / step_s + 1e-4) + 1))
+
+    origin_s = usable_frames_s[0]
+    steps_before = 0
+    if origin_s - min(starts_s) > RAGGED_S:
+        steps_before = int((origin_s - min(starts_s)) / step_s)
+    if max(ends_s) - end_s > RAGGED_S:
+        end_s = max(ends_s)
+    steps_after = int((end_s - origin_s) / step_s + ROUNDING_STEPS)
+    return np.array(origin_s + step_s * np.arange(-steps_before, steps_after + 1))
 
 
 def _means(actions: Track, bounds_s: Array) -> Array:
     """Over each step, of values that hold from their stamp to the next."""
-    sums = np.cumsum(actions.values[:-1] * np.diff(actions.stamps_s)[:, None], axis=0)
-    at_bounds = np.column_stack([np.interp(bounds_s, actions.stamps_s, np.append(0, column)) for column in sums.T])
-    return np.diff(at_bounds, axis=0) / np.diff(bounds_s)[:, None]
+    held_s = np.diff(actions.stamps_s)
+    integrals = np.cumsum(actions.values[:-1] * held_s[:, None], axis=0)
+    at_bounds = [np.interp(bounds_s, actions.stamps_s, np.append(0, integral)) for integral in integrals.T]
+    return np.diff(np.column_stack(at_bounds), axis=0) / np.diff(bounds_s)[:, None]
+
+
+def _proprio_at(tracks: EpisodeTracks, times_s: Array) -> Array:
+    poses = tracks.poses.nearest(times_s).values
+    fingers_rad = tracks.fingers_rad.nearest(times_s).values
+    return np.array([proprio(pose, angles_rad) for pose, angles_rad in zip(poses, fingers_rad, strict=True)])
 
 
 def _poses_at(poses: Track, times_s: Array) -> Array:
+    """Interpolated between the reports."""
     times_s = times_s.clip(poses.stamps_s[0], poses.stamps_s[-1])
-    turns = Slerp(poses.stamps_s, Rotation.from_rotvec(poses.values[:, 3:]))(times_s)
-    return np.column_stack([*(np.interp(times_s, poses.stamps_s, x) for x in poses.values.T[:3]), turns.as_rotvec()])
+    coordinates_m = [np.interp(times_s, poses.stamps_s, poses.values[:, axis]) for axis in range(3)]
+    rotation_at = Slerp(poses.stamps_s, Rotation.from_rotvec(poses.values[:, 3:]))
+    return np.column_stack([*coordinates_m, rotation_at(times_s).as_rotvec()])
 
 
 def _noise(poses: Array) -> Array:
-    """How far apart two reports of an arm at rest may be: about 8 standard deviations.
+    """How far apart two reports of an arm at rest may be.
 
     Real motion is smooth at 100 Hz, so the smaller second differences are noise. A repeated report says nothing.
     """
     moves = differences(poses)
-    bends = lengths(np.diff(moves[moves.any(axis=1)], axis=0))
-    return np.array(np.clip(3 * np.percentile(bends, 25, axis=0), *MEASURED_REST) if len(bends) else MEASURED_REST[0])
+    new_moves = moves[moves.any(axis=1)]
+    second_differences = lengths(np.diff(new_moves, axis=0))
+    if len(second_differences) == 0:
+        return MIN_MEASURED_REST
+    noise = NOISE_PER_QUARTILE * np.percentile(second_differences, 25, axis=0)
+    return np.array(np.clip(noise, MIN_MEASURED_REST, MAX_MEASURED_REST))
 
 
-def _commanded_gripper(open_shares: Array, first: float) -> Array:
+def _commanded_gripper(open_shares: Array, starts_open: bool) -> Array:
     """A change belongs to the step in which it falls, whose frame does not show it yet. The briefest one is kept."""
-    gripper, is_open = np.empty(len(open_shares)), first > 0.5
-    for step, share in enumerate(open_shares):
-        gripper[step] = is_open = is_open != (abs(share - is_open) > 0.02)
+    gripper = np.empty(len(open_shares))
+    is_open = starts_open
+    for step, open_share in enumerate(open_shares):
+        if abs(open_share - float(is_open)) > GRIPPER_CHANGE_SHARE:
+            is_open = not is_open
+        gripper[step] = is_open
     return gripper
 
 
 def _derived_gripper(fingers_rad: Array) -> Array:
     """Closed from the start of a closing stroke, and open from the start of an opening one."""
     change_rad = np.diff(fingers_rad)
-    way = np.sign(change_rad) * (np.abs(change_rad) > FINGERS_MOVING_RAD_PER_STEP)
-    starts = [run[0] for run in runs(way) if abs(change_rad[run].sum()) > FINGER_STROKE_RAD]
-    closes_first = bool(starts) and way[starts[0]] > 0
-    gripper = np.full(len(way), float(closes_first or fingers_rad[0] < FINGERS_HALF_CLOSED_RAD))
-    for start in starts:
-        gripper[start:] = way[start] < 0
+    is_moving = np.abs(change_rad) > FINGERS_MOVING_RAD_PER_STEP
+    direction = np.where(is_moving, np.sign(change_rad), 0)  # 1 closes, and -1 opens.
+    stroke_starts = [run[0] for run in runs(direction) if abs(change_rad[run].sum()) > FINGER_STROKE_RAD]
+    closes_first = bool(stroke_starts) and direction[stroke_starts[0]] > 0
+    starts_open = closes_first or fingers_rad[0] < FINGERS_HALF_CLOSED_RAD
+    gripper = np.full(len(direction), float(starts_open))
+    for start in stroke_starts:
+        gripper[start:] = direction[start] < 0
     return gripper
 
 
@@ -179,16 +240,22 @@ def _gaps(topic: str, track: Track, bounds_s: Array, longest_s: float) -> list[G
 
 
 def _covered(track: Track, bounds_s: Array) -> Array:
-    covered, since_s = np.ones(len(bounds_s) - 1, bool), bounds_s - bounds_s[0]
+    """The steps that no gap in this track touches."""
+    covered = np.ones(len(bounds_s) - 1, bool)
+    since_s = bounds_s - bounds_s[0]
     for gap in _gaps("", track, bounds_s, MAX_GAP_S):
-        covered &= (since_s[1:] <= gap.at_s) | (since_s[:-1] >= gap.at_s + gap.length_s)
+        ends_before = since_s[1:] <= gap.at_s
+        starts_after = since_s[:-1] >= gap.at_s + gap.length_s
+        covered &= ends_before | starts_after
     return covered
 
 
 def _in_units(twists: Array, gripper: Array, states: Array, space: ActionSpace) -> Array:
     """The inverse of `ActionSpace.to_base_twists`."""
-    linear, angular = twists[:, :3] / space.linear_m_s_per_unit, twists[:, 3:] / space.angular_rad_s_per_unit
+    linear = twists[:, :3] / space.linear_m_s_per_unit
+    angular = twists[:, 3:] / space.angular_rad_s_per_unit
     if space.frame == "tool":
         to_tool = Rotation.from_rotvec(states[:, 3:6]).inv()
-        linear, angular = to_tool.apply(linear), to_tool.apply(angular)
+        linear = to_tool.apply(linear)
+        angular = to_tool.apply(angular)
     return np.column_stack([linear, angular, np.where(gripper, space.gripper_open, space.gripper_closed)])

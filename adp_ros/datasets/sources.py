@@ -29,13 +29,16 @@ def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list
     found = {path.name: path for path in episodes.saved(folder)}
     if "meta" in names and not found:
         need_lerobot_extra()
-        from adp_ros.datasets.lerobot.reader import LeRobot
+        from adp_ros.datasets.lerobot.reader import LeRobotReader
 
-        return LeRobot(folder, space).loaders(), []
+        return LeRobotReader(folder, space).loaders(), []
     if not found and any(name == "metadata.yaml" or name.endswith(".mcap") for name in names):
         raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on.")
-    strays = [name for name in names if name not in (*found, episodes.WITHDRAWN, SHEET) and not name.startswith(".")]
-    listed = ", ".join(strays[:MAX_NAMED]) + f" and {len(strays) - MAX_NAMED} more" * (len(strays) > MAX_NAMED)
+    expected = {*found, episodes.WITHDRAWN, SHEET}
+    strays = [name for name in names if name not in expected and not name.startswith(".")]
+    listed = ", ".join(strays[:MAX_NAMED])
+    if len(strays) > MAX_NAMED:
+        listed += f" and {len(strays) - MAX_NAMED} more"
     if strays and not found and episodes.OPEN not in names:
         raise AdpError(f"'{folder}' holds no episode, only {listed}. Give the folder that `adp teleop` recorded in.")
     notes = [f"Ignored, since an episode is a folder named like episode_000000: {listed}."] if strays else []
@@ -43,7 +46,8 @@ def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list
 
 
 def need_lerobot_extra() -> None:
-    if missing := [name for name in ("av", "pyarrow") if find_spec(name) is None]:
+    missing = [name for name in ("av", "pyarrow") if find_spec(name) is None]
+    if missing:
         raise AdpError(
             f"The LeRobot format needs {' and '.join(missing)}. In the checkout, run: pip install -e '.[lerobot]'"
         )

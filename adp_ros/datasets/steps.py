@@ -59,9 +59,10 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
             notes.append(f"Left out {name}, whose outcome is {demo.outcome}.")
             continue
         pieces = _steps(demo, _common_space(demo, space, found))
+        lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
         if not pieces:
             notes.append(f"Left out {name}, which is all idle or all gaps.")
-        elif lost := int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces):
+        elif lost:
             notes.append(f"Gaps cost {name} {lost} of its steps, and no chunk spans them.")
         found += pieces
     if not found:
@@ -89,14 +90,22 @@ def _common_space(demo: Demo, given: ActionSpace | None, earlier: list[Steps]) -
 
 
 def _steps(demo: Demo, space: ActionSpace) -> list[Steps]:
-    pieces, grid, found = demo.pieces(), demo.grid, []
-    for number, kept in enumerate(pieces, 1):
-        name = f"{demo.name}#{number}" if len(pieces) > 1 else demo.name
-        # Rounded as LeRobot stores them, so that a data set and its export give the same numbers.
-        proprio, actions, times_s = (
-            x[kept].astype(np.float32).astype(float) for x in (grid.proprio, grid.actions, grid.times_s)
+    pieces = demo.pieces()
+    found = []
+    for number, piece in enumerate(pieces, 1):
+        steps = Steps(
+            name=f"{demo.name}#{number}" if len(pieces) > 1 else demo.name,
+            instruction=demo.instruction,
+            space=space,
+            proprio=_rounded(demo.grid.proprio[piece]),
+            actions=_rounded(demo.grid.actions[piece]),
+            frames=partial(demo.read_frames, demo.frame_indices[piece]),
+            times_s=_rounded(demo.grid.times_s[piece]),
         )
-        found.append(
-            Steps(name, demo.instruction, space, proprio, actions, partial(demo.read, demo.places[kept]), times_s)
-        )
+        found.append(steps)
     return found
+
+
+def _rounded(values: Array) -> Array:
+    """As LeRobot stores them, so that a data set and its export give the same numbers."""
+    return values.astype(np.float32).astype(float)

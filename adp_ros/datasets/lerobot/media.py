@@ -17,7 +17,8 @@ from adp_ros.errors import AdpError
 
 Camera = Callable[[Array], Iterator[Array]]  # from rising step numbers to RGB frames
 
-CODEC, PIXELS = "h264", "yuv420p"
+CODEC = "h264"
+PIXELS = "yuv420p"
 ENCODER = {"preset": "veryfast", "crf": "18", "g": "2"}  # LeRobot reads single frames, so key frames are close
 IMAGES_AT_ONCE = 16
 
@@ -33,12 +34,14 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def side_by_side(cameras: Sequence[Camera], steps: Array) -> Iterator[Images]:
-    return map(list, zip(*(camera(steps) for camera in cameras), strict=True))
+    streams = [camera(steps) for camera in cameras]
+    for images in zip(*streams, strict=True):
+        yield list(images)
 
 
 def video_frames(path: Path, times_s: Array, step_s: float, steps: Array) -> Iterator[Array]:
     """`times_s` says where in the video each step of the episode is."""
-    with reading(path), av.open(str(path.absolute())) as video:  # absolute, so that no name is taken for a protocol
+    with reading(path), av.open(str(path.absolute())) as video:  # No absolute path passes for a protocol.
         video.seek(int(times_s[steps[0]] * av.time_base))  # to the key frame before
         frames = video.decode(video=0)
         for time_s in times_s[steps]:
@@ -57,13 +60,19 @@ def video_bytes(path: Path, frames: int) -> float:
 def stored_images(path: Path, key: str, rows: Array, steps: Array) -> Iterator[Array]:
     """`rows` says where in the file each step of the episode is."""
     with reading(path), pq.ParquetFile(path) as file:
-        starts = np.cumsum([0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))])
-        first, last = np.searchsorted(starts, rows[steps[[0, -1]]], side="right") - 1
-        batches = file.iter_batches(IMAGES_AT_ONCE, range(first, last + 1), [key])
-        wanted = set(rows[steps].tolist())
-        for row, cell in enumerate((cell for batch in batches for cell in batch[key]), starts[first]):
-            if row in wanted:
-                yield np.array(Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB"))
+        wanted_rows = rows[steps]
+        group_sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        group_starts = np.cumsum([0, *group_sizes])
+        first_group = np.searchsorted(group_starts, wanted_rows[0], side="right") - 1
+        last_group = np.searchsorted(group_starts, wanted_rows[-1], side="right") - 1
+        wanted = set(wanted_rows.tolist())
+        row = group_starts[first_group]
+        for batch in file.iter_batches(IMAGES_AT_ONCE, range(first_group, last_group + 1), [key]):
+            for cell in batch[key]:
+                if row in wanted:
+                    image = Image.open(io.BytesIO(cell["bytes"].as_py()))
+                    yield np.array(image.convert("RGB"))
+                row += 1
 
 
 class VideoWriter:
@@ -71,7 +80,9 @@ class VideoWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._video = av.open(str(path.absolute()), "w")
         self._stream = self._video.add_stream("libx264", fps, ENCODER)
-        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, PIXELS
+        self._stream.height = height
+        self._stream.width = width
+        self._stream.pix_fmt = PIXELS
 
     def add(self, frame: Array) -> None:
         self._video.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))

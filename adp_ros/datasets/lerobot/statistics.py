@@ -7,7 +7,8 @@ import numpy as np
 from adp_ros.control.poses import Array
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-LEVELS, SAMPLED_EVERY = np.arange(256) / 255, 8  # pixels, each way, for the pictures' statistics
+LEVELS = np.arange(256) / 255
+SAMPLED_EVERY = 8  # pixels, each way, for the pictures' statistics
 
 
 def count_levels(frame: Array) -> Array:
@@ -18,15 +19,31 @@ def count_levels(frame: Array) -> Array:
 
 def of_numbers(column: Array) -> dict[str, Any]:
     values = column.reshape(len(column), -1).astype(float)
-    found = {"min": values.min(0), "max": values.max(0), "mean": values.mean(0), "std": values.std(0)}
-    found |= {name: np.quantile(values, share, axis=0) for name, share in QUANTILES.items()}
-    return {name: value.tolist() for name, value in found.items()} | {"count": [len(column)]}
+    found = {
+        "min": values.min(axis=0),
+        "max": values.max(axis=0),
+        "mean": values.mean(axis=0),
+        "std": values.std(axis=0),
+    }
+    for name, share in QUANTILES.items():
+        found[name] = np.quantile(values, share, axis=0)
+    as_lists = {name: value.tolist() for name, value in found.items()}
+    return {**as_lists, "count": [len(column)]}
 
 
 def of_pictures(histogram: Array, frames: int) -> dict[str, Any]:
     shares = histogram / histogram.sum(axis=1, keepdims=True)
-    mean, below = shares @ LEVELS, shares.cumsum(axis=1)
-    found = {"min": LEVELS[(shares > 0).argmax(axis=1)], "max": ((shares > 0) * LEVELS).max(axis=1), "mean": mean}
-    found["std"] = np.sqrt((shares * (LEVELS - mean[:, None]) ** 2).sum(axis=1))
-    found |= {name: LEVELS[(below >= share).argmax(axis=1)] for name, share in QUANTILES.items()}
-    return {name: value.reshape(3, 1, 1).tolist() for name, value in found.items()} | {"count": [frames]}
+    occurs = shares > 0
+    mean = shares @ LEVELS
+    variance = (shares * (LEVELS - mean[:, None]) ** 2).sum(axis=1)
+    found = {
+        "min": LEVELS[occurs.argmax(axis=1)],
+        "max": np.where(occurs, LEVELS, 0).max(axis=1),
+        "mean": mean,
+        "std": np.sqrt(variance),
+    }
+    cumulative_shares = shares.cumsum(axis=1)
+    for name, share in QUANTILES.items():
+        found[name] = LEVELS[(cumulative_shares >= share).argmax(axis=1)]
+    as_lists = {name: value.reshape(3, 1, 1).tolist() for name, value in found.items()}
+    return {**as_lists, "count": [frames]}

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,13 @@ from adp_ros.files import sync
 
 FILES_PER_CHUNK = 1000
 NUMBERED = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-DATA, EPISODES = f"data/{NUMBERED}.parquet", f"meta/episodes/{NUMBERED}.parquet"
+DATA = f"data/{NUMBERED}.parquet"
+EPISODES = f"meta/episodes/{NUMBERED}.parquet"
 VIDEO = f"videos/{{video_key}}/{NUMBERED}.mp4"
-FIRST = {"chunk_index": 0, "file_index": 0}
+FIRST_FILE = {"chunk_index": 0, "file_index": 0}
+# LeRobot starts a new file at these sizes, if it adds episodes.
+DATA_FILE_MB = 100
+VIDEO_FILE_MB = 200
 NAMES = {
     ACTION: ["vx", "vy", "vz", "wx", "wy", "wz", "gripper"],
     STATE: ["x", "y", "z", "rx", "ry", "rz", "finger_1", "finger_2"],
@@ -36,10 +40,18 @@ PANDAS = {
     "index_columns": ["task"],
     "column_indexes": [],
     "columns": [
-        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
-        for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+        {
+            "name": "task_index",
+            "field_name": "task_index",
+            "pandas_type": "int64",
+            "numpy_type": "int64",
+            "metadata": None,
+        },
+        {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None},
     ],
 }
+
+Shapes = dict[str, tuple[int, ...]]  # of each video's frames, by its key
 
 
 def export(folder: Path, out: Path, space: ActionSpace | None = None) -> dict[str, Any]:
@@ -51,81 +63,152 @@ def export(folder: Path, out: Path, space: ActionSpace | None = None) -> dict[st
         found, notes = read_with_notes(folder, space)
         if not found[0].space.rate_hz.is_integer():
             raise AdpError(f"LeRobot needs a whole frame rate, and these episodes have {found[0].space.rate_hz:g} Hz.")
-        (out / "meta").mkdir(parents=True)  # of two exports at once, only one gets past this
+        (out / "meta").mkdir(parents=True)  # Of two exports at once, only one gets past this.
         try:
             _write(found, out)
         except BaseException:
-            for made in [out / name for name in ("meta", "data", "videos")] if existed else [out]:
-                shutil.rmtree(made, ignore_errors=True)
+            made = [out / "meta", out / "data", out / "videos"] if existed else [out]
+            for path in made:
+                shutil.rmtree(path, ignore_errors=True)
             raise
     except OSError as error:
         raise AdpError(f"Cannot write '{out}' ({error.strerror}). {cure(error)}, or choose another --out.") from error
     size_bytes = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    counts = {"episodes": len(found), "steps": sum(len(steps.actions) for steps in found)}
-    return {"out": str(out), **counts, "megabytes": size_bytes / 1e6, "notes": notes}
+    return {
+        "out": str(out),
+        "episodes": len(found),
+        "steps": sum(len(steps.actions) for steps in found),
+        "megabytes": size_bytes / 1e6,
+        "notes": notes,
+    }
 
 
 def _write(found: list[Steps], out: Path) -> None:
-    space, fps = found[0].space, int(found[0].space.rate_hz)
-    tasks = {sentence: index for index, sentence in enumerate(dict.fromkeys(steps.instruction for steps in found))}
-    first = zip(space.views, next(found[0].frames()), strict=True)
-    shapes = {IMAGES + view: _pixels(image).shape for view, image in first}
-    rows, tables, total = [], [], 0
-    histograms = {key: np.zeros((3, len(LEVELS))) for key in shapes}
-    for index, steps in enumerate(progress(found, "Writing")):
-        count, place = len(steps.actions), dict(zip(FIRST, divmod(index, FILES_PER_CHUNK), strict=True))
-        tables.append(_columns(steps, index, total, tasks[steps.instruction]))
-        row = {"episode_index": index, "tasks": [steps.instruction], "length": count, SOURCE: steps.name}
-        row |= {"dataset_from_index": total, "dataset_to_index": total + count}
-        row |= {f"{kind}/{name}": 0 for kind in ("data", "meta/episodes") for name in FIRST}
-        stats = {key: of_numbers(column) for key, column in tables[-1].items()}
-        videos = {key: out / VIDEO.format(video_key=key, **place) for key in shapes}
-        for key, histogram in _write_videos(steps, videos, shapes).items():
-            span = {"from_timestamp": 0.0, "to_timestamp": count / fps}
-            row |= {f"videos/{key}/{name}": value for name, value in (place | span).items()}
-            stats[key] = of_pictures(histogram, count)
-            histograms[key] += histogram
-        rows.append(row | {f"stats/{key}/{name}": value for key in stats for name, value in stats[key].items()})
-        total += count
+    space = found[0].space
+    instructions = list(dict.fromkeys(steps.instruction for steps in found))
+    first_images = next(found[0].frames())
+    shapes = {IMAGES + view: _pixels(image).shape for view, image in zip(space.views, first_images, strict=True)}
 
-    columns = {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
-    _write_table(out / DATA.format(**FIRST), pa.table({key: _to_arrow(column) for key, column in columns.items()}))
-    _write_table(out / EPISODES.format(**FIRST), pa.Table.from_pylist(rows))
-    sentences = {"task_index": list(tasks.values()), "task": list(tasks)}
-    _write_table(out / TASKS, pa.table(sentences, metadata={"pandas": json.dumps(PANDAS)}))
-    stats = {key: of_numbers(column) for key, column in columns.items()}
-    stats |= {key: of_pictures(histogram, total) for key, histogram in histograms.items()}
-    (out / "meta" / "stats.json").write_text(json.dumps(stats, indent=2))
+    entries = []
+    tables = []
+    total_steps = 0
+    total_histograms = _empty_histograms(shapes)
+    for episode, steps in enumerate(progress(found, "Writing")):
+        table = _columns(steps, episode, total_steps, instructions.index(steps.instruction))
+        videos = {key: out / VIDEO.format(video_key=key, **_video_file(episode)) for key in shapes}
+        histograms = _write_videos(steps, videos, shapes)
+        entries.append(_episode_entry(steps, episode, total_steps, shapes, _statistics(table, histograms)))
+        tables.append(table)
+        total_steps += len(steps.actions)
+        for key in shapes:
+            total_histograms[key] += histograms[key]
+
+    columns = {}
+    for key in tables[0]:
+        columns[key] = np.concatenate([table[key] for table in tables])
+    arrow_columns = {key: _to_arrow(column) for key, column in columns.items()}
+    tasks = {"task_index": list(range(len(instructions))), "task": instructions}
+    _write_table(out / DATA.format(**FIRST_FILE), pa.table(arrow_columns))
+    _write_table(out / EPISODES.format(**FIRST_FILE), pa.Table.from_pylist(entries))
+    _write_table(out / TASKS, pa.table(tasks, metadata={"pandas": json.dumps(PANDAS)}))
+    (out / "meta" / "stats.json").write_text(json.dumps(_statistics(columns, total_histograms), indent=2))
     (out / SPACE).write_text(yaml.safe_dump(space.model_dump(mode="json", exclude=RECIPE), sort_keys=False))
 
-    info = {"codebase_version": VERSION, "robot_type": space.arm, "fps": fps, "splits": {"train": f"0:{len(found)}"}}
-    info |= {"total_episodes": len(found), "total_frames": total, "total_tasks": len(tasks)}
-    info |= {"chunks_size": FILES_PER_CHUNK, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
-    info |= {"data_path": DATA, "video_path": VIDEO, "features": _features(columns, shapes, fps)}
-    (unfinished := out / f"{INFO}.part").write_text(json.dumps(info, indent=2))
+    fps = int(space.rate_hz)
+    info = {
+        "codebase_version": VERSION,
+        "robot_type": space.arm,
+        "fps": fps,
+        "splits": {"train": f"0:{len(found)}"},
+        "total_episodes": len(found),
+        "total_frames": total_steps,
+        "total_tasks": len(instructions),
+        "chunks_size": FILES_PER_CHUNK,
+        "data_files_size_in_mb": DATA_FILE_MB,
+        "video_files_size_in_mb": VIDEO_FILE_MB,
+        "data_path": DATA,
+        "video_path": VIDEO,
+        "features": _features(columns, shapes, fps),
+    }
+    unfinished = out / f"{INFO}.part"
+    unfinished.write_text(json.dumps(info, indent=2))
     sync(*out.rglob("*"))
     unfinished.rename(out / INFO)
 
 
-def _columns(steps: Steps, episode: int, first: int, task: int) -> dict[str, Array]:
+def _columns(steps: Steps, episode: int, first_index: int, task: int) -> dict[str, Array]:
     frames = np.arange(len(steps.actions), dtype=np.int64)
     times_s = frames / steps.space.rate_hz
-    reals = {ACTION: steps.actions, STATE: steps.proprio, "timestamp": times_s}
-    reals[RECORDED] = times_s if steps.times_s is None else steps.times_s
-    whole = {"frame_index": frames, "episode_index": np.full_like(frames, episode), "index": first + frames}
-    return {key: x.astype(np.float32) for key, x in reals.items()} | whole | {"task_index": np.full_like(frames, task)}
+    recorded_s = times_s if steps.times_s is None else steps.times_s
+    return {
+        ACTION: steps.actions.astype(np.float32),
+        STATE: steps.proprio.astype(np.float32),
+        "timestamp": times_s.astype(np.float32),
+        RECORDED: recorded_s.astype(np.float32),
+        "frame_index": frames,
+        "episode_index": np.full_like(frames, episode),
+        "index": first_index + frames,
+        "task_index": np.full_like(frames, task),
+    }
 
 
-def _write_videos(steps: Steps, paths: dict[str, Path], shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+def _episode_entry(
+    steps: Steps, episode: int, first_index: int, shapes: Shapes, statistics: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
+    """Its row in `meta/episodes`."""
+    length = len(steps.actions)
+    entry: dict[str, Any] = {
+        "episode_index": episode,
+        "tasks": [steps.instruction],
+        "length": length,
+        SOURCE: steps.name,
+        "dataset_from_index": first_index,
+        "dataset_to_index": first_index + length,
+    }
+    entry |= _prefixed("data/", FIRST_FILE)
+    entry |= _prefixed("meta/episodes/", FIRST_FILE)
+    video = {**_video_file(episode), "from_timestamp": 0.0, "to_timestamp": length / steps.space.rate_hz}
+    for key in shapes:
+        entry |= _prefixed(f"videos/{key}/", video)
+    for key, values in statistics.items():
+        entry |= _prefixed(f"stats/{key}/", values)
+    return entry
+
+
+def _video_file(episode: int) -> dict[str, int]:
+    chunk_index, file_index = divmod(episode, FILES_PER_CHUNK)
+    return {"chunk_index": chunk_index, "file_index": file_index}
+
+
+def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def _statistics(columns: dict[str, Array], histograms: dict[str, Array]) -> dict[str, dict[str, Any]]:
+    statistics = {key: of_numbers(column) for key, column in columns.items()}
+    for key, histogram in histograms.items():
+        statistics[key] = of_pictures(histogram, frames=len(columns[ACTION]))
+    return statistics
+
+
+def _empty_histograms(shapes: Shapes) -> dict[str, Array]:
+    return {key: np.zeros((3, len(LEVELS))) for key in shapes}
+
+
+def _write_videos(steps: Steps, paths: dict[str, Path], shapes: Shapes) -> dict[str, Array]:
     """Returns how often each level of each colour came."""
-    histograms: dict[str, Array] = {key: np.zeros((3, len(LEVELS))) for key in paths}
-    fps = int(steps.space.rate_hz)
+    histograms = _empty_histograms(shapes)
     with ExitStack() as stack:
-        videos = {key: stack.enter_context(closing(VideoWriter(paths[key], fps, *shapes[key][:2]))) for key in paths}
+        videos = {}
+        for key, (height, width, _) in shapes.items():
+            videos[key] = VideoWriter(paths[key], int(steps.space.rate_hz), height, width)
+            stack.callback(videos[key].close)
         try:
             for images in steps.frames():
-                for key, frame in zip(paths, map(_pixels, images), strict=True):
-                    if frame.shape != shapes[key] or frame.shape[0] % 2 or frame.shape[1] % 2:
+                for key, image in zip(videos, images, strict=True):
+                    frame = _pixels(image)
+                    has_odd_side = frame.shape[0] % 2 == 1 or frame.shape[1] % 2 == 1
+                    if frame.shape != shapes[key] or has_odd_side:
                         raise AdpError(f"A frame is {frame.shape}, and a video needs one even size, {shapes[key]}.")
                     videos[key].add(frame)
                     histograms[key] += count_levels(frame)
@@ -138,15 +221,23 @@ def _pixels(image: bytes | Array) -> Array:
     return jpeg.decode(image) if isinstance(image, bytes) else image
 
 
-def _features(columns: dict[str, Array], shapes: dict[str, tuple[int, ...]], fps: int) -> dict[str, Any]:
-    features: dict[str, Any] = {
-        key: {"dtype": x.dtype.name, "shape": x.shape[1:] or [1], "names": NAMES.get(key)} for key, x in columns.items()
-    }
+def _features(columns: dict[str, Array], shapes: Shapes, fps: int) -> dict[str, Any]:
+    features: dict[str, Any] = {}
+    for key, column in columns.items():
+        features[key] = {"dtype": column.dtype.name, "shape": column.shape[1:] or [1], "names": NAMES.get(key)}
     for key, shape in shapes.items():
-        video = dict(zip(("height", "width", "channels"), shape, strict=True))
-        names, video_info = list(video), video | {"codec": CODEC, "pix_fmt": PIXELS, "fps": fps, "is_depth_map": False}
-        about = {f"video.{name}": value for name, value in video_info.items()} | {"has_audio": False}
-        features[key] = {"dtype": "video", "shape": shape, "names": names, "info": about}
+        height, width, channels = shape
+        video_info = {
+            "video.height": height,
+            "video.width": width,
+            "video.channels": channels,
+            "video.codec": CODEC,
+            "video.pix_fmt": PIXELS,
+            "video.fps": fps,
+            "video.is_depth_map": False,
+            "has_audio": False,
+        }
+        features[key] = {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"], "info": video_info}
     return features
 
 
