@@ -22,7 +22,8 @@ RELEASE_LABEL = np.dtype(
 )
 
 
-@pytest.mark.parametrize("recipe", ["lora", "tiny", pytest.param("bundled", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("recipe", ["lora", "tiny", "bundled"])
+@pytest.mark.slow
 def test_an_unfinished_run_resumes(adp, micro, episodes, tmp_path, monkeypatch, capsys, recipe):
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
     data = {"lora": ["DIR", "--base", micro], "tiny": ["DIR", "--base", "tiny"], "bundled": ["--frames", 4]}[recipe]

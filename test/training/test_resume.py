@@ -72,6 +72,7 @@ def test_a_damaged_state_is_refused_and_kept(command, interrupted, capsys):
         assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_damaged_samples_are_made_again_and_the_result_is_the_same(adp, command, interrupted, tmp_path):
     adp("train", *command, tmp_path / "unbroken")
     expected = tensors_of(tmp_path / "unbroken")

@@ -53,6 +53,7 @@ def normalised(policy, actions):
     return np.where(quantiles.mask, 2 * (actions - quantiles.low) / quantiles.span - 1, actions)
 
 
+@pytest.mark.slow
 def test_lora_overfits_and_the_result_needs_nothing_else(adp, base, episodes, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "SHARD_VALUES", 100_000)
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
@@ -91,13 +92,15 @@ def test_the_live_path_repeats_training_and_merged_is_base_plus_adapter(base, ep
             torch.nn.init.normal_(parameter, std=0.2)
     recipe.write(tmp_path / "out", {"data": batches.stats}, source.space)
     policy, seen = Policy.load(tmp_path / "out", "cpu"), []
-    policy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs))
+    for module in (policy.model.towers[0], policy.model.proprio):
+        module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
 
     for number, step in [(0, 0), (1, 2)]:
         taught, (batch,) = episodes[number], batches.of(np.array([10 * number + step]), np.zeros(1), 0)
         live = policy.predict(list(taught.frames())[step], taught.instruction, taught.proprio[step]).actions
-        pixels, _, proprio, *_ = seen.pop()
-        assert np.array_equal(pixels, augment.centred(batch.pixels))
+        pixels, proprio = seen
+        seen.clear()
+        assert np.array_equal(pixels[None], augment.centred(batch.pixels))
         assert np.array_equal(proprio, batch.proprio.astype(np.float32)) and abs(proprio[0, 7]) < 1e-3
         assert batch.token_ids[0].tolist() == policy.text.token_ids(taught.instruction)
         np.testing.assert_allclose(policy._actions.restore(batch.actions[0]), taught.actions[step:][:8], atol=1e-6)
@@ -224,6 +227,7 @@ def test_training_starts_from_the_actions_of_its_base(adp, micro, episodes, tmp_
     assert Policy.load(tmp_path / "out", "cpu").action_space == SPACE.model_copy(update={"instruction": WORDINGS[0]})
 
 
+@pytest.mark.slow
 def test_one_step_keeps_the_actions_and_values_beyond_the_old_range_are_learnt(adp, micro, episodes, tmp_path):
     del episodes[1:]
     taught = episodes[0]
@@ -294,6 +298,7 @@ def test_the_stats_key_chooses_the_actions_to_go_on_from_and_a_resumed_run_keeps
 
 
 @pytest.mark.parametrize("first_release", [False, True])
+@pytest.mark.slow
 def test_a_run_from_a_checkpoint_resumes_as_it_began(adp, micro, episodes, tmp_path, monkeypatch, first_release):
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
     command = ["train", "DIR", "--base", micro, "--steps", 4, "--batch", 2, "--snapshots", 0, "--out"]
@@ -330,6 +335,7 @@ def test_tiny_takes_any_instruction_two_views_and_a_real_arm(adp, episodes, tmp_
 
 
 @pytest.mark.parametrize("where", ["step", "save", "deliver"])
+@pytest.mark.slow
 def test_an_interrupted_run_ends_as_an_unbroken_one(adp, base, episodes, tmp_path, monkeypatch, capsys, where):
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
     command = ["DIR", "--base", base, "--steps", 4, "--batch", 2, "--snapshots", 1, "--out"]
@@ -382,6 +388,7 @@ def test_bad_requests_are_refused_before_any_work(base, episodes, tmp_path, caps
     assert "Record longer ones" in refusal(capsys, *command)
 
 
+@pytest.mark.slow
 def test_two_processes_survive_kill_9_and_match_one(adp, base, tmp_path):
     import demos
 
