@@ -15,22 +15,35 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.arms import jaco2_sdk
+from adp_ros.arms.jaco2 import Jaco2Arm
+from adp_ros.arms.opening import open_arm
 from adp_ros.control.stops import STOPS
 from adp_ros.errors import AdpError
+from adp_ros.plugins import ARMS
 from adp_ros.ros import decode, supervisor, topics
 from adp_ros.ros.client import connected
 from adp_ros.settings import Settings
 
 UDEV_FOLDERS = [Path("/etc/udev/rules.d"), Path("/usr/lib/udev/rules.d"), Path("/lib/udev/rules.d")]
 UDEV_RULE = 'SUBSYSTEM=="usb", ATTR{idVendor}=="22cd", MODE:="666"'
-WATCH_S, CAMERA_START_S = 2.0, 20.0
-MIN_CAMERA_HZ, MAX_MODEL_S = 9.5, 0.35
+UNCOMMENTED_RULE = re.compile(rb'^[^#\n]*idVendor\}=="22cd"', re.IGNORECASE | re.MULTILINE)
+WATCH_S = 2.0
+CAMERA_START_S = 20.0
+MIN_CAMERA_HZ = 9.5
+MAX_MODEL_S = 0.35
+
+Check = Callable[[Settings], str]
 
 
-def for_settings(settings: Settings) -> dict[str, Callable[[Settings], str]]:
-    jaco2 = {"SDK": sdk, "udev rule": udev_rule, "semaphore": semaphore} if settings.arm == "jaco2" else {}
-    at_arm = jaco2 | {"arm": arm, "DDS": dds, "camera": camera} if settings.role != "policy" else {}
-    return at_arm | ({"GPU": gpu, "checkpoint": checkpoint} if settings.has_model else {})
+def for_settings(settings: Settings) -> dict[str, Check]:
+    checks: dict[str, Check] = {}
+    if settings.role != "policy":
+        if not settings.is_simulated and issubclass(ARMS.load(settings.arm), Jaco2Arm):
+            checks |= {"SDK": sdk, "udev rule": udev_rule, "semaphore": semaphore}
+        checks |= {"arm": arm, "DDS": dds, "camera": camera}
+    if settings.has_model:
+        checks |= {"GPU": gpu, "checkpoint": checkpoint}
+    return checks
 
 
 def sdk(settings: Settings) -> str:
@@ -38,9 +51,10 @@ def sdk(settings: Settings) -> str:
 
 
 def udev_rule(_: Settings) -> str:
-    for path in (path for folder in UDEV_FOLDERS for path in folder.glob("*.rules")):
-        if os.access(path, os.R_OK) and re.search(rb"(?im)^[^#\n]*idVendor\}==\"22cd\"", path.read_bytes()):
-            return str(path)
+    for folder in UDEV_FOLDERS:
+        for path in folder.glob("*.rules"):
+            if os.access(path, os.R_OK) and UNCOMMENTED_RULE.search(path.read_bytes()):
+                return str(path)
     raise AdpError(
         f"Without one, only root can open the arm. Run: echo '{UDEV_RULE}' | sudo tee "
         f"{UDEV_FOLDERS[0]}/10-kinova-arm.rules && sudo udevadm control --reload; then replug the arm."
@@ -55,10 +69,9 @@ def semaphore(_: Settings) -> str:
 def arm(settings: Settings) -> str:
     if settings.is_simulated:
         return "simulated; give arm:=jaco2 or arm:=kortex to check a real one"
-    from adp_ros.arms.remote import RemoteArm
-
-    with closing(RemoteArm(settings)) as connected_arm:
-        info, (x, y, z) = connected_arm.info, connected_arm.read().pose[:3]
+    with closing(open_arm(settings)) as connected_arm:
+        info = connected_arm.info
+        x, y, z = connected_arm.read().pose[:3]
     if info.needs:
         raise AdpError(f"Found a {info.model}. {info.needs}")
     speed_m_s, turn_rad_s = info.top_speeds
@@ -127,19 +140,7 @@ def checkpoint(settings: Settings) -> str:
 
 def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> dict[str, float]:
     """Run the real nodes, in a namespace of their own, and count what arrives."""
-    home = settings.namespace.rstrip("/")
-    settings = replace(
-        settings,
-        camera_topic=settings.camera_topic and posixpath.join(settings.namespace, settings.camera_topic),
-        wrist_camera_topic=settings.wrist_camera_topic
-        and posixpath.join(settings.namespace, settings.wrist_camera_topic),
-        namespace=f"{home}/doctor_{os.getpid()}",
-        role="all",
-        peer=None,
-        device=None,
-        dataset=None,
-        episodes=None,
-    )
+    settings = _in_own_namespace(settings)
     arrivals_s: dict[str, list[float]] = {view: [] for view in views}
     ages_s: dict[str, float] = {}
 
@@ -153,7 +154,8 @@ def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> d
         from rclpy.executors import SingleThreadedExecutor
         from sensor_msgs.msg import CompressedImage
 
-        node, executor = rclpy.create_node("doctor", namespace=settings.namespace), SingleThreadedExecutor()
+        node = rclpy.create_node("doctor", namespace=settings.namespace)
+        executor = SingleThreadedExecutor()
         executor.add_node(node)
         for view in views:
             node.create_subscription(CompressedImage, topics.jpeg(view), partial(note_arrival, view), 10)
@@ -174,4 +176,27 @@ def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> d
     for view, age_s in ages_s.items():
         if age_s > settings.max_frame_age_s:
             raise AdpError(f"The {view} camera is {age_s:.2f} s late. {STOPS['camera_late']}")
-    return {view: sum(time_s > end_s - WATCH_S for time_s in times_s) / WATCH_S for view, times_s in arrivals_s.items()}
+    rates_hz = {}
+    for view, times_s in arrivals_s.items():
+        watched = [time_s for time_s in times_s if time_s > end_s - WATCH_S]
+        rates_hz[view] = len(watched) / WATCH_S
+    return rates_hz
+
+
+def _in_own_namespace(settings: Settings) -> Settings:
+    """Apart from any graph that runs, but with the same camera topics."""
+
+    def absolute(topic: str | None) -> str | None:
+        return posixpath.join(settings.namespace, topic) if topic else None
+
+    return replace(
+        settings,
+        camera_topic=absolute(settings.camera_topic),
+        wrist_camera_topic=absolute(settings.wrist_camera_topic),
+        namespace=f"{settings.namespace.rstrip('/')}/doctor_{os.getpid()}",
+        role="all",
+        peer=None,
+        device=None,
+        dataset=None,
+        episodes=None,
+    )

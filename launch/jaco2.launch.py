@@ -1,22 +1,21 @@
 """ros2 launch adp_ros jaco2.launch.py [name:=value ...]"""
 
-import re
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ament_index_python import get_packages_with_prefixes
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, RegisterEventHandler, Shutdown
-from launch.event_handlers import OnProcessIO
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
+from launch_ros.substitutions import ExecutableInPackage
 
-from adp_ros.arms import description
+from adp_ros.processes import module_arguments
 from adp_ros.ros import launching, roles
 from adp_ros.settings import SPECS, Settings, resolve
 from adp_ros.settings.params_file import is_near
+
+STATE_PUBLISHER = "robot_state_publisher"
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -25,46 +24,45 @@ def generate_launch_description() -> LaunchDescription:
     return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
 
 
-def nodes(context: LaunchContext) -> list[Any]:
+def nodes(context: LaunchContext) -> list[Node]:
     settings = resolve({name: value for name, value in context.launch_configurations.items() if meant_for_us(name)})
     roles.check_launch(settings)
     python = launching.find_python("torch" if settings.has_model else roles.ROBOT_MODULE)
-    ours = {
-        name: Node(
-            executable=python,
-            arguments=launching.node_arguments(name),
-            name=name,
-            exec_name=name,
-            namespace=settings.namespace,
-            ros_arguments=launching.parameter_arguments(settings),
-            additional_env=launching.environment(settings),
-            output="screen",
-            sigterm_timeout="2",
-            sigkill_timeout="1",
-            on_exit=end_all,
-        )
-        for name in roles.nodes(settings)
-    }
-    if "driver" not in ours:
-        return list(ours.values())
-    on_log = OnProcessIO(target_action=ours["driver"], on_stderr=partial(describe_robot, settings))
-    return [RegisterEventHandler(on_log), *ours.values()]
+    names = roles.nodes(settings)
+    actions = [our_node(name, python, settings) for name in names]
+    has_urdf = "driver" in names and settings.arm != "kortex"  # a Gen3's is in Kinova's own package
+    if has_urdf and STATE_PUBLISHER in get_packages_with_prefixes():
+        actions.append(state_publisher(python, settings))
+    return actions
 
 
-def describe_robot(settings: Settings, event: Any) -> list[Node]:
-    """The description and TF, for RViz. Only the driver learns which Jaco2 it is, and says so once."""
-    found = re.search(rf"{launching.CONNECTED} (j2\w+)", event.text.decode(errors="replace"))
-    if not found or "robot_state_publisher" not in get_packages_with_prefixes():
-        return []
-    return [
-        Node(
-            package="robot_state_publisher",
-            executable="robot_state_publisher",
-            namespace=settings.namespace,
-            parameters=[{"robot_description": ParameterValue(description.urdf(found[1]), value_type=str)}],
-            additional_env=launching.environment(settings),
-        )
-    ]
+def our_node(name: str, python: str, settings: Settings) -> Node:
+    return Node(
+        executable=python,
+        arguments=launching.node_arguments(name),
+        name=name,
+        exec_name=name,
+        namespace=settings.namespace,
+        ros_arguments=launching.parameter_arguments(settings),
+        additional_env=launching.environment(settings),
+        output="screen",
+        sigterm_timeout="2",
+        sigkill_timeout="1",
+        on_exit=end_all,
+    )
+
+
+def state_publisher(python: str, settings: Settings) -> Node:
+    """TF, for RViz. It starts once the driver has published the arm's URDF."""
+    program = ExecutableInPackage(executable=STATE_PUBLISHER, package=STATE_PUBLISHER)
+    return Node(
+        executable=python,
+        arguments=[*module_arguments("adp_ros.ros.state_publisher"), program],
+        name=STATE_PUBLISHER,
+        exec_name=STATE_PUBLISHER,
+        namespace=settings.namespace,
+        additional_env=launching.environment(settings),
+    )
 
 
 def meant_for_us(name: str) -> bool:

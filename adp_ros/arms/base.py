@@ -1,20 +1,93 @@
-"""What the driver needs from an arm."""
+"""What we need from an arm."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from adp_ros.control.poses import ArmInfo, ArmState, Array
-from adp_ros.errors import AdpError
+from adp_ros.control.stops import STOPS
+from adp_ros.control.tracking import TICK_S
+from adp_ros.errors import AdpError, unknown
+from adp_ros.settings import Settings
 
 
 class ArmFault(AdpError):
-    """The arm has stopped following us. `reason` is one of the controller's stop reasons."""
+    """The arm has stopped following us, which latches a stop.
+
+    `reason` is "arm_lost" if the connection failed, and then a new one is tried. Otherwise it is "arm_fault".
+    """
 
     def __init__(self, reason: str, message: str) -> None:
+        if reason not in STOPS:
+            raise unknown("reason for an ArmFault:", reason, ["arm_lost", "arm_fault"])
         super().__init__(message)
         self.reason = reason
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Which physical arm the settings mean, as far as that is known without connecting."""
+
+    title: str  # for messages
+    lock_name: str  # only one program on a machine can hold a lock of this name
+    settings: Settings  # to connect with
+    environment: dict[str, str] = field(default_factory=dict)  # variables that its SDK needs at the start
+
+
+class Arm(ABC):
+    """Derive from this, and name your class as `arm:=FILE.py:Class`. examples/pretend_arm.py shows how.
+
+    A real arm runs in a process of its own, where one thread makes every call. That process holds the arm's lock,
+    passes on only what is within the limits, and calls `halt` at every stop and when the driver stalls or dies.
+    While the arm is engaged, a call that takes over about 0.1 s counts as a hang, and a new process halts the arm.
+
+    Poses and twists are the tool's, in the base frame, in metres, radians and seconds.
+    """
+
+    info: ArmInfo  # set it in `__init__`
+    period_s = TICK_S  # how often `send` and `read` are called
+    # Where each axis of the base frame points, in the words that `adp bringup` uses for its check.
+    axis_directions: Mapping[str, str] = {
+        "x": "along the base frame's x",
+        "y": "along the base frame's y",
+        "z": "along the base frame's z",
+    }
+
+    @abstractmethod
+    def __init__(self, settings: Settings) -> None:
+        """Connect, without moving or taking control. Raise an AdpError that names the cure if that fails."""
+
+    @abstractmethod
+    def read(self) -> ArmState:
+        """The arm's latest report. Raise an ArmFault if the connection is lost, or if it is engaged and cannot move."""
+
+    @abstractmethod
+    def engage(self) -> None:
+        """Take control, without moving. Raise an AdpError to refuse."""
+
+    @abstractmethod
+    def send(self, twist: Array, gripper_open: bool | None) -> None:
+        """Move for one period, between `engage` and `halt`. With `gripper_open` None the fingers keep their grip."""
+
+    @abstractmethod
+    def halt(self) -> None:
+        """Stop at once, drop whatever is queued and give up control. This may come at any time."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Disconnect."""
+
+    def initialise(self) -> None:
+        """The firmware's own homing, outside all our limits. Only `adp bringup` calls it, on the user's word."""
+        raise AdpError(f"A {self.info.model} has no homing of its own.")
+
+    @classmethod
+    def hardware(cls, settings: Settings) -> Hardware:
+        """By default a machine has one lock for each class. Name it by the arm's address to run several at once."""
+        return Hardware(cls.__name__, cls.__name__.lower(), settings)
 
 
 def finite(reported: ArrayLike) -> Array:
@@ -23,37 +96,3 @@ def finite(reported: ArrayLike) -> Array:
     if not np.isfinite(values).all():
         raise ArmFault("arm_lost", "The arm reported a position that is not a number. Switch it off and on.")
     return values
-
-
-class Arm(Protocol):
-    info: ArmInfo
-
-    def read(self) -> ArmState:
-        """The latest report. Raises ArmFault once for each fault, and for as long as the link is down."""
-
-    def engage(self) -> None:
-        """Take control, without moving. Until then, and again after `halt` or a fault, `send` does nothing."""
-
-    def send(self, twist: Array, gripper_open: bool | None) -> None:
-        """One tick of motion in the base frame. With `gripper_open` None the fingers keep their grip."""
-
-    def halt(self) -> None:
-        """Stop at once, drop whatever is queued and give up control."""
-
-    def close(self) -> None: ...
-
-
-class Link(Protocol):
-    """A real arm's SDK. Any call may block, hang or crash, so only an owner process makes them."""
-
-    info: ArmInfo
-    period_s: float
-
-    def read(self) -> ArmState: ...
-    def engage(self) -> None: ...
-    def send(self, twist: Array, gripper_open: bool | None) -> None: ...
-    def halt(self) -> None: ...
-    def close(self) -> None: ...
-
-    def initialise(self) -> None:
-        """The firmware's own blocking moves, outside all our limits."""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from adp_ros.arms.base import Arm
 from adp_ros.arms.jog import jog
-from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.poses import Array, difference
 from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
@@ -16,21 +16,23 @@ from adp_ros.settings.schema import FINGER_CLEARANCE_M
 Ask = Callable[[str], str]
 
 AXES = ("x", "y", "z", "rx", "ry", "rz")
-JACO2_DIRECTIONS = {"x": "to your left", "y": "towards you", "z": "up"}  # for someone who faces its connector panel
-GEN3_DIRECTIONS = {"x": "forwards, away from the connector panel", "y": "to the arm's left", "z": "up"}
-CHECK_M, CHECK_RAD = 0.02, np.radians(10)
-MAX_JOG = (10, 30)  # in cm and degrees
+CHECK_ORDER = ("z", "x", "y", "rz", "rx", "ry")  # up first, away from the table
+CHECK_M = 0.02
+CHECK_RAD = np.radians(10)
+MIN_FINGER_TRAVEL_RAD = 0.1
+MAX_JOG_CM = 10
+MAX_JOG_DEG = 30
 MIN_SIDE_M = 0.02
 JOG_HELP = f"""Jog the tool, and mark places:
-  x 5, z -2    move along an axis, by up to {MAX_JOG[0]} cm
-  rz -15       turn about one, by up to {MAX_JOG[1]} degrees
+  x 5, z -2    move along an axis, by up to {MAX_JOG_CM} cm
+  rz -15       turn about one, by up to {MAX_JOG_DEG} degrees
   open, close  the gripper
   corner       the workspace reaches to here; mark two opposite corners, or more
   start        episodes start in this pose
   done         save"""
 
 
-def home_firmware(arm: RemoteArm, ask: Ask) -> None:
+def home_firmware(arm: Arm, ask: Ask) -> None:
     answer = ask(
         "The firmware will swing the whole arm to its home pose and open the hand, at its own speed and outside all "
         "our limits, and only its power switch stops that at once. Clear its full reach. "
@@ -40,46 +42,56 @@ def home_firmware(arm: RemoteArm, ask: Ask) -> None:
         arm.initialise()
 
 
-def check_axes(arm: RemoteArm, settings: Settings, ask: Ask) -> None:
+def check_axes(arm: Arm, settings: Settings, ask: Ask) -> None:
     """Each move is judged twice: by the arm's own report, and by the user, who sees what no report can."""
-    directions = JACO2_DIRECTIONS if settings.arm == "jaco2" else GEN3_DIRECTIONS
-    viewpoint = " as you face the connector panel" if settings.arm == "jaco2" else ""
-    for i in (2, 0, 1, 5, 3, 4):  # up first, away from the table
-        way, step = directions[AXES[i][-1]], np.eye(6)[i] * (CHECK_M if i < 3 else CHECK_RAD)
-        motion = f"move 2 cm {way}" if i < 3 else f"turn 10 degrees, right-handed about an axis that points {way}"
-        ask(f"+{AXES[i]}: the tool will {motion}{'' if way == 'up' else viewpoint}, and back. Press Enter: ")
-        before = arm.read().pose
-        moved = difference(jog(arm, settings, step).pose, before)
-        if abs(moved[i] - step[i]) > step[i] / 3:
-            raise AdpError(f"+{AXES[i]} moved {moved[i] / step[i]:.0%} of its step. Is the arm blocked or at a limit?")
-        jog(arm, settings, -moved)
-        _confirm(ask, f"+{AXES[i]}")
+    for axis in CHECK_ORDER:
+        _check_axis(arm, settings, ask, axis)
     ask("The gripper will close, and open again. Keep clear of it, and press Enter: ")
-    closed, opened = (jog(arm, settings, np.zeros(6), is_open).fingers_rad for is_open in (False, True))
-    if (closed - opened).min() < 0.1:
+    closed_rad = jog(arm, settings, np.zeros(6), gripper_open=False).fingers_rad
+    opened_rad = jog(arm, settings, np.zeros(6), gripper_open=True).fingers_rad
+    if (closed_rad - opened_rad).min() < MIN_FINGER_TRAVEL_RAD:
         raise AdpError("The fingers did not report moving. Check that they are free, and that the hand is plugged in.")
     _confirm(ask, "The gripper")
 
 
-def teach(arm: RemoteArm, settings: Settings, ask: Ask, say: Callable[[str], None]) -> tuple[Array, Array]:
+def _check_axis(arm: Arm, settings: Settings, ask: Ask, axis: str) -> None:
+    direction = arm.axis_directions[axis.removeprefix("r")]
+    if axis.startswith("r"):
+        size = CHECK_RAD
+        motion = f"turn 10 degrees, right-handed about an axis that points {direction}"
+    else:
+        size = CHECK_M
+        motion = f"move 2 cm {direction}"
+    ask(f"+{axis}: the tool will {motion}, and back. Press Enter: ")
+    before = arm.read().pose
+    after = jog(arm, settings, _step_along(axis, size)).pose
+    moved = difference(after, before)
+    along_axis = moved[AXES.index(axis)]
+    if abs(along_axis - size) > size / 3:
+        raise AdpError(f"+{axis} moved {along_axis / size:.0%} of its step. Is the arm blocked or at a limit?")
+    jog(arm, settings, -moved)
+    _confirm(ask, f"+{axis}")
+
+
+def teach(arm: Arm, settings: Settings, ask: Ask, say: Callable[[str], None]) -> tuple[Array, Array]:
     """The workspace, as the settings order it, and the start pose."""
     corners_m: list[Array] = []
     start = None
     say(JOG_HELP)
     while True:
         pose = arm.read().pose
-        order = ask(f"x {pose[0]:+.3f}  y {pose[1]:+.3f}  z {pose[2]:+.3f} m > ")
+        request = ask(f"x {pose[0]:+.3f}  y {pose[1]:+.3f}  z {pose[2]:+.3f} m > ")
         try:
-            if order == "corner":
+            if request == "corner":
                 corners_m.append(pose[:3])
-            elif order == "start":
+            elif request == "start":
                 start = pose
-            elif order in ("open", "close"):
-                jog(arm, settings, np.zeros(6), order == "open")
-            elif order == "done":
+            elif request in ("open", "close"):
+                jog(arm, settings, np.zeros(6), request == "open")
+            elif request == "done":
                 return _workspace_m(corners_m, start, settings), np.asarray(start)
-            elif order:
-                jog(arm, settings, _step(order))
+            elif request:
+                jog(arm, settings, _parse_step(request))
         except AdpError as error:  # what was marked so far is kept
             say(str(error))
 
@@ -90,14 +102,22 @@ def _confirm(ask: Ask, what: str) -> None:
             raise AdpError(f"{what} did not move as it should. Run no policy: check the arm's mounting and frame.")
 
 
-def _step(order: str) -> Array:
-    found = re.fullmatch(r"(r?[xyz])\s*([-+]?\d*[.,]?\d+)", order)
+def _parse_step(request: str) -> Array:
+    found = re.fullmatch(r"(r?[xyz])\s*([-+]?\d*[.,]?\d+)", request)
     if not found:
         raise AdpError(JOG_HELP)
-    axis, amount = AXES.index(found[1]), float(found[2].replace(",", "."))
-    if abs(amount) > MAX_JOG[axis // 3]:
-        raise AdpError(f"One step is at most {MAX_JOG[0]} cm or {MAX_JOG[1]} degrees.")
-    step: Array = np.eye(6)[axis] * (amount / 100 if axis < 3 else np.radians(amount))
+    axis = found[1]
+    amount = float(found[2].replace(",", "."))
+    is_turn = axis.startswith("r")
+    if abs(amount) > (MAX_JOG_DEG if is_turn else MAX_JOG_CM):
+        raise AdpError(f"One step is at most {MAX_JOG_CM} cm or {MAX_JOG_DEG} degrees.")
+    return _step_along(axis, np.radians(amount) if is_turn else amount / 100)
+
+
+def _step_along(axis: str, size: float) -> Array:
+    """`size` is in metres or radians."""
+    step = np.zeros(6)
+    step[AXES.index(axis)] = size
     return step
 
 
@@ -105,11 +125,14 @@ def _workspace_m(corners_m: list[Array], start: Array | None, settings: Settings
     if start is None or not corners_m:
         raise AdpError("Mark a `start` pose and the workspace's corners first.")
     places_m = np.array([*corners_m, start[:3]])
-    low_m, high_m = places_m.min(axis=0), places_m.max(axis=0)
-    if flat := [axis for axis, side_m in zip("xyz", high_m - low_m, strict=True) if side_m < MIN_SIDE_M]:
+    low_m = places_m.min(axis=0)
+    high_m = places_m.max(axis=0)
+    flat = [axis for axis, side_m in zip("xyz", high_m - low_m, strict=True) if side_m < MIN_SIDE_M]
+    if flat:
         raise AdpError(f"The marks span no room along {', '.join(flat)}. Mark another corner.")
     room_m = START_MARGIN_M + 0.001  # and a little for rounding
     if start[2] < settings.table_z_m + FINGER_CLEARANCE_M + room_m:
         raise AdpError("The start pose is within 5 cm of table_z_m. Mark a higher one.")
-    low_m, high_m = np.minimum(low_m, start[:3] - room_m), np.maximum(high_m, start[:3] + room_m)
+    low_m = np.minimum(low_m, start[:3] - room_m)
+    high_m = np.maximum(high_m, start[:3] + room_m)
     return np.column_stack([low_m, high_m]).ravel()

@@ -1,7 +1,4 @@
-"""The URDF of each Jaco2 model, derived from the one that the simulator loads.
-
-`ros2 launch` imports this in the system's Python, so it may use only the standard library.
-"""
+"""The URDF of each Jaco2 model, derived from the one that the simulator loads."""
 
 import copy
 from xml.etree import ElementTree
@@ -37,34 +34,50 @@ def joint_names(model: str) -> list[str]:
 def urdf(model: str) -> str:
     """With no moving joint but `joint_names`, so that robot_state_publisher can place every link."""
     robot = ElementTree.fromstring(URDF.read_text(encoding="utf-8").replace(BASE_MODEL, model))
-    origins: dict[str, tuple[str, str]] = {}
-
-    def joint(name: str) -> ElementTree.Element:
-        return robot.findall(f"joint[@name='{model}_{name}']")[0]
-
-    if model[2] == "s":
-        origins |= SPHERICAL_WRIST
-        joint("joint_5").set("type", "revolute")
-        joint("joint_5").findall("limit")[0].attrib.update(SPHERICAL_JOINT_5_RAD)
-        for name, origin in SPHERICAL_LINKS.items():
-            for shape in robot.findall(f"link[@name='{model}_link_{name}']/*[geometry]"):
-                _place(shape, *origin)
-                shape.findall("geometry/*")[0].set("length", str(SPHERICAL_LINK_M))
-    if model[5] == "3":
-        origins |= THREE_FINGERS
-        for part in [part for part in robot if "finger" in part.get("name", "") and part.attrib["name"][-1] == "2"]:
-            third = copy.deepcopy(part)
-            for element in third.iter():
-                element.attrib.update({k: v[:-1] + "3" for k, v in element.items() if "finger" in v and v[-1] == "2"})
-            robot.append(third)
-        ElementTree.SubElement(joint("joint_finger_3"), "mimic", joint=f"{model}_joint_finger_2")
-    for name, origin in origins.items():
-        _place(joint(name), *origin)
-    for element in robot.findall("joint"):
-        if "finger_tip" in element.attrib["name"]:  # passive, and not measured
-            element.set("type", "fixed")
+    if model.startswith("j2s"):
+        _make_wrist_spherical(robot, model)
+    if model.endswith("300"):
+        _add_third_finger(robot, model)
+    for joint in robot.findall("joint"):
+        if "finger_tip" in joint.attrib["name"]:  # passive, and not measured
+            joint.set("type", "fixed")
     return ElementTree.tostring(robot, encoding="unicode")
 
 
-def _place(element: ElementTree.Element, xyz: str, rpy: str) -> None:
+def _make_wrist_spherical(robot: ElementTree.Element, model: str) -> None:
+    joint_5 = _joint(robot, f"{model}_joint_5")
+    joint_5.set("type", "revolute")
+    joint_5.findall("limit")[0].attrib.update(SPHERICAL_JOINT_5_RAD)
+    for number, origin in SPHERICAL_LINKS.items():
+        for shape in robot.findall(f"link[@name='{model}_link_{number}']/*[geometry]"):
+            _place(shape, origin)
+            shape.findall("geometry/*")[0].set("length", str(SPHERICAL_LINK_M))
+    for name, origin in SPHERICAL_WRIST.items():
+        _place(_joint(robot, f"{model}_{name}"), origin)
+
+
+def _add_third_finger(robot: ElementTree.Element, model: str) -> None:
+    """As a copy of the second finger's links and joints."""
+    second_finger = [part for part in robot if _names_second_finger(part.get("name", ""))]
+    for part in copy.deepcopy(second_finger):
+        for element in part.iter():
+            for key, value in element.items():
+                if _names_second_finger(value):
+                    element.set(key, value.removesuffix("2") + "3")
+        robot.append(part)
+    ElementTree.SubElement(_joint(robot, f"{model}_joint_finger_3"), "mimic", joint=f"{model}_joint_finger_2")
+    for name, origin in THREE_FINGERS.items():
+        _place(_joint(robot, f"{model}_{name}"), origin)
+
+
+def _names_second_finger(text: str) -> bool:
+    return "finger" in text and text.endswith("2")
+
+
+def _joint(robot: ElementTree.Element, name: str) -> ElementTree.Element:
+    return robot.findall(f"joint[@name='{name}']")[0]
+
+
+def _place(element: ElementTree.Element, origin: tuple[str, str]) -> None:
+    xyz, rpy = origin
     element.findall("origin")[0].attrib.update(xyz=xyz, rpy=rpy)

@@ -19,8 +19,11 @@ SEMAPHORE = Path("/dev/shm/sem.KinovaMutex")
 # We never call it. It came with the seventh actuator in the structures, which the version number does not reveal.
 SEVEN_ACTUATOR_FUNCTION = "RunGravityZEstimationSequence7DOF"
 NEWER_SDK = "Use the libraries of kinova-ros's newest branch, built for this processor."
-OK, MAX_DEVICES = 1, 20
-CARTESIAN_VELOCITY, FINGERS_STILL, FINGER_VELOCITY = 7, 0, 2
+OK = 1
+MAX_DEVICES = 20
+CARTESIAN_VELOCITY = 7  # a point's Type
+FINGERS_STILL = 0  # a point's HandMode, as is the next
+FINGER_VELOCITY = 2
 
 
 def _struct(name: str, **fields: Any) -> Any:
@@ -97,7 +100,8 @@ def find(choice: str | None) -> Path:
     if choice:
         chosen = user_path(choice)
         folders = [str(chosen.parent)] if chosen.is_file() else [str(chosen), str(chosen / "API")]
-    for folder in (Path(folder).absolute() for folder in folders if folder):
+    for name in filter(None, folders):
+        folder = Path(name).absolute()
         for command, comm in LIBRARIES.items():
             if (folder / command).is_file():
                 if not (folder / comm).is_file():

@@ -18,7 +18,8 @@ from adp_ros.settings import Settings
 JOG_M_S = 0.04
 JOG_RAD_S = 0.25
 ANYWHERE_M = (-2.0, 2.0) * 3
-GRIP_S, MOVE_S = 3.0, 6.0
+GRIP_S = 3.0
+MOVE_S = 6.0
 
 
 def jog(arm: Arm, settings: Settings, step: Array, gripper_open: bool | None = None) -> ArmState:
@@ -28,8 +29,8 @@ def jog(arm: Arm, settings: Settings, step: Array, gripper_open: bool | None = N
     controller.home(time.monotonic(), integrate(arm.read().pose, step, 1.0), gripper_open)
     arm.engage()
     try:
-        started_s = time.monotonic()
-        while (now_s := time.monotonic()) < started_s + (MOVE_S if gripper_open is None else GRIP_S):
+        end_s = time.monotonic() + (MOVE_S if gripper_open is None else GRIP_S)
+        while (now_s := time.monotonic()) < end_s:
             for node in WATCHED_NODES:  # which do not run here
                 controller.watchdog.heartbeat(node)
             command = controller.tick(now_s, arm.read())

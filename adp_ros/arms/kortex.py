@@ -1,16 +1,18 @@
-"""A Gen3 or Gen3 lite through Kinova's kortex_api wheel, in our units and frames. Only the owner process uses this."""
+"""A Gen3 or Gen3 lite through Kinova's kortex_api wheel, in our units and frames."""
 
 import concurrent.futures
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from adp_ros.arms.base import ArmFault, finite
+from adp_ros.arms.address import numeric_address
+from adp_ros.arms.base import Arm, ArmFault, Hardware, finite
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
@@ -42,6 +44,7 @@ FINGERS_CLOSED_RAD = np.radians(80)  # a Jaco2's, so that proprio means the same
 GEN3_GRIPPER_JOINT = "robotiq_85_left_knuckle_joint"
 LITE_GRIPPER_JOINT = "right_finger_bottom_joint"
 GRIPPER_JOINT_CLOSED_RAD = 0.81
+AXIS_DIRECTIONS = {"x": "forwards, away from the connector panel", "y": "to the arm's left", "z": "up"}
 LITE_MODEL_ID = 2  # MODEL_ID_L31
 INSTALL = (
     "Kinova's kortex_api cannot be imported ({}). Download its wheel from Kinova, since the Kortex packages on PyPI "
@@ -49,8 +52,14 @@ INSTALL = (
 )
 
 
-class Kortex:
+class KortexArm(Arm):
     period_s = 0.025  # it takes about 40 commands a second
+    axis_directions = AXIS_DIRECTIONS
+
+    @classmethod
+    def hardware(cls, settings: Settings) -> Hardware:
+        address = numeric_address(settings.address)  # so that one arm has one lock, however its address is spelt
+        return Hardware(f"Gen3 at {address}", f"gen3/{address}", replace(settings, address=address))
 
     def __init__(self, settings: Settings) -> None:
         try:
@@ -73,16 +82,17 @@ class Kortex:
         self._transports: list[Any] = []
         self._sessions: list[Any] = []
 
-        # TCPTransport takes no timeout, but its socket starts with this one. The owner process opens no others.
+        # TCPTransport takes no timeout, but its socket starts with this one. The SDK process opens no others.
         socket.setdefaulttimeout(LOGIN_TIMEOUT_MS / 1000)
         address = str(settings.address)
-        with self._lost(f"No Gen3 answers at {address}. Check address:=, and the arm's power and cable."):
+        with self._lost_on_error(f"No Gen3 answers at {address}. Check address:=, and the arm's power and cable."):
             command_router = self._connect(TCPTransport(), address, COMMAND_PORT)
-        with self._lost(f"Cannot log in at {address}. Check address, KORTEX_USERNAME and KORTEX_PASSWORD."):
+        with self._lost_on_error(f"Cannot log in at {address}. Check address, KORTEX_USERNAME and KORTEX_PASSWORD."):
             self._log_in(command_router)
             self._base = BaseClient(command_router)
             product = self._base.GetProductConfiguration(options=_send_options(LOGIN_TIMEOUT_MS))
-        with self._lost(f"The Gen3 at {address} sends no feedback. Let UDP port {FEEDBACK_PORT} through the firewall."):
+        no_feedback = f"The Gen3 at {address} sends no feedback. Let UDP port {FEEDBACK_PORT} through the firewall."
+        with self._lost_on_error(no_feedback):
             feedback_router = self._connect(UDPTransport(), address, FEEDBACK_PORT)
             try:
                 self._log_in(feedback_router)
@@ -97,7 +107,7 @@ class Kortex:
         self.info = ArmInfo("gen3", "base_link", [*arm_joints, gripper_joint, "finger_1", "finger_2"])
 
     def read(self) -> ArmState:
-        with self._lost():
+        with self._lost_on_error():
             feedback = self._refresh_feedback()
         base = feedback.base
         self._fault = _why_not_ready(base)
@@ -123,7 +133,7 @@ class Kortex:
             raise AdpError(self._fault)
         mode = self._messages.ServoingModeInformation()
         mode.servoing_mode = self._messages.SINGLE_LEVEL_SERVOING
-        with self._lost():
+        with self._lost_on_error():
             self._base.SetServoingMode(mode, options=self._options)
         self._in_control = True
 
@@ -138,7 +148,7 @@ class Kortex:
         command.twist.angular_x = angular_deg_s[0]
         command.twist.angular_y = angular_deg_s[1]
         command.twist.angular_z = angular_deg_s[2]
-        with self._lost():
+        with self._lost_on_error():
             self._base.SendTwistCommand(command, options=self._options)
             if gripper_open not in (None, self._gripper_open) and self._has_gripper:
                 grip = self._messages.GripperCommand()
@@ -152,7 +162,7 @@ class Kortex:
     def halt(self) -> None:
         self._in_control = False
         self._gripper_open = None
-        with self._lost():
+        with self._lost_on_error():
             self._base.Stop(options=self._options)
 
     def initialise(self) -> None:
@@ -160,10 +170,10 @@ class Kortex:
 
     def close(self) -> None:
         for session in self._sessions:  # first, since each disconnect can take half a second
-            with suppress(ArmFault), self._lost():
+            with suppress(ArmFault), self._lost_on_error():
                 session.CloseSession(self._options)
         for transport in self._transports:
-            with suppress(ArmFault), self._lost():
+            with suppress(ArmFault), self._lost_on_error():
                 transport.disconnect()
 
     def _connect(self, transport: Any, address: str, port: int) -> Any:
@@ -195,7 +205,7 @@ class Kortex:
             return self._cyclic.RefreshFeedback(options=self._feedback_options)
 
     @contextmanager
-    def _lost(self, advice: str = "A call to the arm failed.") -> Iterator[None]:
+    def _lost_on_error(self, advice: str = "A call to the arm failed.") -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the library raises its own kinds, the socket's and concurrent.futures'

@@ -1,4 +1,4 @@
-"""A real arm as the driver sees it. Its SDK lives in an owner process, so no hang or crash there can hold us up."""
+"""A real arm as the driver sees it. Its SDK runs in another process, so no hang or crash there can hold us up."""
 
 import contextlib
 import os
@@ -8,48 +8,48 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 
-from adp_ros.arms import jaco2_sdk, sdk_process
-from adp_ros.arms.address import numeric_address
-from adp_ros.arms.base import ArmFault
+from adp_ros.arms import sdk_process
+from adp_ros.arms.base import Arm, ArmFault
 from adp_ros.arms.lock import lock_arm
-from adp_ros.control.poses import ArmInfo, ArmState, Array
+from adp_ros.control.poses import ArmState, Array
 from adp_ros.errors import AdpError
+from adp_ros.plugins import ARMS
 from adp_ros.processes import module_arguments, take_real_time
 from adp_ros.settings import Settings
 
 POLL_S = 0.02
-EXIT_S = 0.3  # for it to halt the arm and close the SDK
-RETRY_S, CLOSE_S = 2.0, 3.0
-RESCUING = sdk_process.Phase(True, 5.0)  # connecting to halt an arm, which is soon tried again
+EXIT_S = 0.3  # for the SDK process to halt the arm and close the SDK
+RETRY_S = 2.0
+CLOSE_S = 3.0
+RESCUING = sdk_process.Phase(may_move=True, silence_s=5.0)  # connecting to halt an arm, which is soon tried again
 HUNG = "The arm's SDK stopped answering."
+STANDARD_ERROR = 2
 
 
-class RemoteArm:
-    info: ArmInfo
+class RemoteArm(Arm):
+    """`read` raises each fault once, and for as long as the connection is down. `send` does nothing unless engaged."""
 
     def __init__(self, settings: Settings) -> None:
         """Locks the arm, and connects without taking control."""
-        if settings.arm == "kortex":
-            settings = replace(settings, address=numeric_address(settings.address))
-        self._settings = settings
-        self._environment = dict(os.environ)
-        if settings.arm == "jaco2":  # the SDK opens its second library by bare name, so this must be set at start
-            folders = [str(jaco2_sdk.find(settings.sdk).parent), os.environ.get("LD_LIBRARY_PATH")]
-            self._environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
-        self._state: ArmState | None = None  # None while the link is down
-        self._engaged, self._lost_because = False, ""
+        kind: type[Arm] = ARMS.load(settings.arm)
+        self.axis_directions = kind.axis_directions
+        self._hardware = kind.hardware(settings)
+        self._environment = os.environ | self._hardware.environment
+        self._state: ArmState | None = None  # None while the connection is down
+        self._engaged = False
+        self._lost_because = ""
         self._phase = sdk_process.CONNECTING
         self._sending = threading.Lock()
         self._faults: queue.SimpleQueue[ArmFault] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._closing, self._settled = threading.Event(), threading.Event()
-        self._arm_lock = lock_arm(settings)
+        self._closing = threading.Event()
+        self._first_try_over = threading.Event()
+        self._arm_lock = lock_arm(self._hardware)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
-        self._settled.wait()
+        self._first_try_over.wait()
         if self._state is None:
             self.close()
             raise AdpError(self._lost_because)
@@ -68,7 +68,6 @@ class RemoteArm:
             self._engaged = True
 
     def initialise(self) -> None:
-        """The firmware's own blocking moves, outside all our limits."""
         self._ask("initialise")
 
     def send(self, twist: Array, gripper_open: bool | None) -> None:
@@ -86,98 +85,113 @@ class RemoteArm:
         self._process.kill()  # if it still hangs
         self._thread.join(EXIT_S)  # for it to release the lock
 
-    def _tell(self, order: str, value: object = None) -> None:
+    def _tell(self, request: str, value: object = None) -> None:
         if self._state is not None:
             with self._sending, contextlib.suppress(OSError):  # the listening thread reports the loss
-                self._pipe.send((order, value))
+                self._pipe.send((request, value))
 
-    def _ask(self, order: str) -> None:
+    def _ask(self, request: str) -> None:
         self._answers = queue.SimpleQueue()
         self.read()
-        self._tell(order)
-        if refusal := self._answers.get():  # the listening thread's patience bounds this wait
+        self._tell(request)
+        refusal = self._answers.get()  # the listening thread's timeouts bound this wait
+        if refusal:
             raise AdpError(refusal)
 
     def _run(self) -> None:
-        with self._arm_lock:  # held between owners too, and until the last one has ended
+        with self._arm_lock:  # held between SDK processes too, and until the last one has ended
             self._keep_connected()
 
     def _keep_connected(self) -> None:
         take_real_time()
         urgent = False
         while True:
-            was_up = self._run_owner(urgent)
-            if not self._settled.is_set():  # it never connected
-                return self._settled.set()
-            # An owner that ended while the arm could move is replaced at once, even at exit, and the next one halts it.
-            urgent = was_up and self._phase.may_move
+            was_connected = self._run_sdk_process(urgent)
+            if not self._first_try_over.is_set():  # it never connected
+                self._first_try_over.set()
+                return
+            # One that ended while the arm could move is replaced at once, even at exit, and the next one halts the arm.
+            urgent = was_connected and self._phase.may_move
             if not urgent and self._closing.wait(RETRY_S):
                 return
 
-    def _run_owner(self, urgent: bool) -> bool:
-        """Returns whether it connected."""
-        self._pipe, theirs = Pipe()
-        with theirs:  # in its own session: Ctrl-Z must not freeze it while the arm moves
-            command = [sys.executable, *module_arguments(sdk_process.__name__), str(theirs.fileno())]
-            # It shares the lock, since it can still command the arm after this process is killed.
-            inherited = [theirs.fileno(), self._arm_lock.fileno()]
-            process = subprocess.Popen(
-                command, env=self._environment, pass_fds=inherited, stdout=2, start_new_session=True
-            )
-        self._process = process
-        if not urgent:  # so its imports can wait their turn
-            with contextlib.suppress(OSError):
-                os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
+    def _run_sdk_process(self, urgent: bool) -> bool:
+        """Until it ends. Returns whether it connected."""
+        self._start_sdk_process(urgent)
         try:
-            self._pipe.send((self._settings, self._phase.may_move))
-            because = self._listen(self._pipe)
+            self._pipe.send((self._hardware.settings, self._phase.may_move))
+            cause = self._listen(self._pipe)
         except (EOFError, OSError):
-            because = _ending(process.wait())
-        was_up, self._state, self._engaged, self._lost_because = self._state is not None, None, False, because
-        self._report("arm_lost" if was_up else "", because)
+            cause = _describe_exit(self._process.wait())
+        was_connected = self._state is not None
+        self._lost_because = cause
+        self._state = None
+        self._engaged = False
+        if was_connected:
+            self._faults.put(ArmFault("arm_lost", cause))
+        self._answers.put(cause)
         with self._sending:
             self._pipe.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0 if because == HUNG else EXIT_S)  # a Gen3 stops only once its connection is gone
-        process.kill()
-        process.wait()
-        return was_up
+            self._process.wait(0 if cause == HUNG else EXIT_S)  # a Gen3 stops only once its connection is gone
+        self._process.kill()
+        self._process.wait()
+        return was_connected
+
+    def _start_sdk_process(self, urgent: bool) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, *module_arguments(sdk_process.__name__), str(theirs.fileno())],
+                env=self._environment,
+                # It shares the lock, since it can still command the arm after this process is killed.
+                pass_fds=[theirs.fileno(), self._arm_lock.fileno()],
+                stdout=STANDARD_ERROR,
+                start_new_session=True,  # Ctrl-Z must not freeze it while the arm moves
+            )
+        if not urgent:  # so its imports can wait their turn
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(self._process.pid, os.SCHED_OTHER, os.sched_param(0))
 
     def _listen(self, pipe: Connection) -> str:
-        """Until the link ends. Returns why."""
-        heard_s, self._phase = time.monotonic(), RESCUING if self._phase.may_move else sdk_process.CONNECTING
+        """Until the connection ends. Returns why."""
+        heard_s = time.monotonic()
+        self._phase = RESCUING if self._phase.may_move else sdk_process.CONNECTING
         while self._phase.may_move or not self._closing.is_set():
             if not pipe.poll(POLL_S):
-                interrupted = self._closing.is_set() and self._phase == sdk_process.INITIALISING
-                if interrupted or (time.monotonic() - heard_s > self._phase.silence_s and not pipe.poll(0)):
+                is_interrupted = self._closing.is_set() and self._phase == sdk_process.INITIALISING
+                is_silent = time.monotonic() - heard_s > self._phase.silence_s and not pipe.poll(0)
+                if is_interrupted or is_silent:
                     return HUNG
                 continue
-            (kind, value), heard_s = pipe.recv(), time.monotonic()
+            kind, value = pipe.recv()
+            heard_s = time.monotonic()
             if kind == "state":
                 self._state = value
             elif kind == "phase":
                 self._phase = sdk_process.Phase(*value)
             elif kind == "connected":
-                if self._settled.is_set() and value[0].model != self.info.model:
-                    return f"A {value[0].model} is connected in place of the {self.info.model}. Launch again."
-                (self.info, self._state), self._phase = value, sdk_process.IDLE
-                self._settled.set()
+                info, state = value
+                if self._first_try_over.is_set() and info.model != self.info.model:
+                    return f"A {info.model} is connected in place of the {self.info.model}. Launch again."
+                self.info = info
+                self._state = state
+                self._phase = sdk_process.IDLE
+                self._first_try_over.set()
             elif kind == "done":
                 self._answers.put(value)
             elif kind == "fault":
+                reason, message = value
                 self._engaged = False
-                self._report(*value)
-            else:
-                return str(value)
+                self._faults.put(ArmFault(reason, message))
+                self._answers.put(message or reason)
+            elif kind == "lost":
+                return str(value) or "The connection failed."
         return "The link is closed."
 
-    def _report(self, reason: str, message: str) -> None:
-        if reason:
-            self._faults.put(ArmFault(reason, message))
-        self._answers.put(message or reason)
 
-
-def _ending(code: int) -> str:
+def _describe_exit(code: int) -> str:
     if code == -signal.SIGALRM:
         return HUNG
-    return f"The arm's SDK crashed ({signal.Signals(-code).name if code < 0 else f'exit code {code}'})."
+    how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+    return f"The arm's SDK crashed ({how})."

@@ -1,4 +1,4 @@
-"""The process that owns a real arm's SDK: `python -m adp_ros.arms.sdk_process SOCKET`.
+"""The process in which a real arm's SDK runs: `python -m adp_ros.arms.sdk_process SOCKET`.
 
 Its one thread makes every call, at the arm's own pace, always with the newest command. It halts the arm when commands
 stop coming or the driver goes away, and dies if a call hangs. remote.py is the other end.
@@ -16,15 +16,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adp_ros.arms.base import ArmFault, Link
-from adp_ros.control.poses import Array, lengths
+from adp_ros.arms.base import Arm, ArmFault, finite
+from adp_ros.control.poses import ArmInfo, ArmState, Array, lengths
 from adp_ros.errors import AdpError
+from adp_ros.plugins import ARMS
 from adp_ros.processes import take_real_time
-from adp_ros.settings import Settings
 
 COMMAND_LIFE_S = 0.15
 TICK_LIMIT_S = 1.0  # then an alarm, which works inside a C call too, ends this process
 MAX_LATE_SHARE = 0.2  # of a period; a later tick starts a new grid, since catching up would fill the arm's queue
+SLEPT_S = 0.002  # the end of each wait, since poll() rounds up to whole milliseconds
+SPEED_ROUNDING = 1.001
 
 
 class Phase(NamedTuple):
@@ -32,33 +34,41 @@ class Phase(NamedTuple):
     silence_s: float  # after which the driver takes this process for hung
 
 
-CONNECTING, IDLE, ENGAGED, INITIALISING = Phase(False, 20.0), Phase(False, 2.0), Phase(True, 0.15), Phase(True, 90.0)
+CONNECTING = Phase(may_move=False, silence_s=20.0)
+IDLE = Phase(may_move=False, silence_s=2.0)
+ENGAGED = Phase(may_move=True, silence_s=0.15)
+INITIALISING = Phase(may_move=True, silence_s=90.0)
 
 
 class SdkProcess:
-    def __init__(self, link: Link, driver: Connection) -> None:
-        self._link, self._driver = link, driver
+    def __init__(self, arm: Arm, driver: Connection) -> None:
+        self._arm = arm
+        self._driver = driver
         self._command: tuple[float, Array, bool | None] | None = None  # with its time; None unless engaged
 
     def run(self) -> None:
-        period_s, due_s, may_skip_read = self._link.period_s, time.monotonic(), False
+        period_s = self._arm.period_s
+        due_s = time.monotonic()
+        may_skip_read = False
         while True:
             signal.setitimer(signal.ITIMER_REAL, TICK_LIMIT_S)
             try:
-                self._take_orders()
-                # poll() rounds up to whole milliseconds, so the last two are slept.
-                if due_s - time.monotonic() > 0.002:
-                    self._driver.poll(due_s - time.monotonic() - 0.002)
+                self._serve_requests()
+                wait_s = due_s - time.monotonic()
+                if wait_s > SLEPT_S:
+                    self._driver.poll(wait_s - SLEPT_S)
                     continue
-                time.sleep(max(due_s - time.monotonic(), 0))
+                time.sleep(max(wait_s, 0))
                 started_s = time.monotonic()
-                due_s = (due_s if started_s - due_s < MAX_LATE_SHARE * period_s else started_s) + period_s
+                if started_s - due_s >= MAX_LATE_SHARE * period_s:
+                    due_s = started_s
+                due_s += period_s
                 self._send(started_s)
-                if may_skip_read:  # on a slow link, points come first
+                if may_skip_read:  # on a slow connection, commands come first
                     may_skip_read = False
                 else:
-                    self._take_orders()  # a halt does not wait for the read
-                    self._driver.send(("state", self._link.read()))
+                    self._serve_requests()  # a halt does not wait for the read
+                    self._driver.send(("state", checked_state(self._arm)))
                     may_skip_read = time.monotonic() > due_s
             except ArmFault as fault:
                 if fault.reason == "arm_lost":
@@ -67,9 +77,9 @@ class SdkProcess:
                 self.halt()
 
     def halt(self) -> None:
-        engaged, self._command = self._command is not None, None
-        if engaged:
-            self._link.halt()
+        if self._command is not None:
+            self._command = None
+            self._arm.halt()
             self._announce(IDLE)
 
     def _announce(self, phase: Phase) -> None:
@@ -81,68 +91,84 @@ class SdkProcess:
         made_s, twist, gripper_open = self._command
         if now_s - made_s > COMMAND_LIFE_S:
             raise ArmFault("driver_stalled", "")
-        if not (lengths(twist) <= np.array(self._link.info.top_speeds) * 1.001).all():  # the SDKs pass on even NaN
+        is_within_limits = (lengths(twist) <= np.array(self._arm.info.top_speeds) * SPEED_ROUNDING).all()
+        if not is_within_limits:  # the SDKs pass on even NaN
             raise ArmFault("arm_fault", f"The twist {twist} is beyond the arm's limits, and was not sent.")
-        self._link.send(twist, gripper_open)
+        self._arm.send(twist, gripper_open)
 
-    def _take_orders(self) -> None:
+    def _serve_requests(self) -> None:
         while self._driver.poll(0):
-            self._obey(*self._driver.recv())
+            request, value = self._driver.recv()
+            self._serve(request, value)
 
-    def _obey(self, order: str, value: Any) -> None:
-        if order == "move":
-            self._command = value if self._command is not None else None
-        elif order == "halt":
+    def _serve(self, request: str, value: Any) -> None:
+        if request == "move":
+            if self._command is not None:
+                self._command = value
+        elif request == "halt":
             self.halt()
         else:
-            self.halt()
-            phase = INITIALISING if order == "initialise" else IDLE
-            self._announce(phase)
-            signal.setitimer(signal.ITIMER_REAL, phase.silence_s)
-            self._command, refusal = (0.0, np.zeros(6), None), ""  # so that any failure is followed by a halt
-            try:
-                self._link.initialise() if order == "initialise" else self._link.engage()
-            except ArmFault:
-                raise
-            except AdpError as error:
-                refusal = str(error)
-            if refusal or order == "initialise":
-                self.halt()
+            self._driver.send(("done", self._take_control(to_initialise=request == "initialise")))
+
+    def _take_control(self, to_initialise: bool) -> str:
+        """Returns the arm's refusal, if any."""
+        self.halt()
+        phase = INITIALISING if to_initialise else IDLE
+        self._announce(phase)
+        signal.setitimer(signal.ITIMER_REAL, phase.silence_s)
+        self._command = (0.0, np.zeros(6), None)  # so that any failure is followed by a halt
+        try:
+            if to_initialise:
+                self._arm.initialise()
             else:
-                self._command = (time.monotonic(), np.zeros(6), None)
-                self._announce(ENGAGED)
-            self._driver.send(("done", refusal))
+                self._arm.engage()
+        except ArmFault:
+            raise
+        except AdpError as refusal:
+            self.halt()
+            return str(refusal) or "The arm refused."
+        if to_initialise:
+            self.halt()
+        else:
+            self._command = (time.monotonic(), np.zeros(6), None)
+            self._announce(ENGAGED)
+        return ""
 
 
-def connect(settings: Settings) -> Link:
-    if settings.arm == "jaco2":
-        from adp_ros.arms.jaco2 import Jaco2
-
-        return Jaco2(settings)
-    from adp_ros.arms.kortex import Kortex
-
-    return Kortex(settings)
+def checked_state(arm: Arm) -> ArmState:
+    """The limits and stops rest on the arm's report, so one that is malformed ends the connection."""
+    report = arm.read()
+    state = ArmState(finite(report.pose), finite(report.joints_rad), finite(report.fingers_rad))
+    joints = len(arm.info.joint_names) - 2
+    if (state.pose.shape, state.joints_rad.shape, state.fingers_rad.shape) != ((6,), (joints,), (2,)):
+        raise AdpError(
+            f"{type(arm).__name__}.read must give a pose of 6 values, and an angle for each of info.joint_names: "
+            "the last 2 in fingers_rad, and the rest in joints_rad."
+        )
+    return state
 
 
 def main(driver: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # through the halt below
     signal.setitimer(signal.ITIMER_REAL, CONNECTING.silence_s)
-    # The first two are the driver going away, and the last a halt that fails on a link that is already lost.
+    # The first two are the driver going away, and the last a halt that fails on a connection that is already lost.
     with contextlib.suppress(EOFError, ConnectionError, ArmFault), contextlib.ExitStack() as at_exit:
         try:
-            settings, left_moving = driver.recv()
-            link = connect(settings)
-            at_exit.callback(link.close)
-            if left_moving:  # by an owner that died
-                link.halt()
+            settings, was_left_moving = driver.recv()
+            arm = ARMS.load(settings.arm)(settings)
+            at_exit.callback(arm.close)
+            if was_left_moving:  # by an SDK process that died
+                arm.halt()
+            if not isinstance(getattr(arm, "info", None), ArmInfo):
+                raise AdpError(f"{type(arm).__name__} has no `info`. Set it to an ArmInfo in `__init__`.")
             for thread_id in os.listdir("/proc/self/task"):  # the SDK's too
                 take_real_time(int(thread_id))
-            owner = SdkProcess(link, driver)
-            at_exit.callback(owner.halt)
-            driver.send(("connected", (link.info, link.read())))
+            process = SdkProcess(arm, driver)
+            at_exit.callback(process.halt)
+            driver.send(("connected", (arm.info, checked_state(arm))))
             gc.freeze()
-            owner.run()
-        except AdpError as error:
+            process.run()
+        except (AdpError, ConnectionError) as error:  # an SDK may lose a connection of its own
             driver.send(("lost", str(error)))
 
 

@@ -3,30 +3,34 @@
 import numpy as np
 
 from adp_ros.arms import description
+from adp_ros.arms.base import Arm
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.control.tracking import TICK_S
+from adp_ros.settings import Settings
+from adp_ros.sim.scene import ROBOT
 from adp_ros.sim.world import World
 
-MODEL = description.BASE_MODEL
-INFO = ArmInfo(MODEL, description.base_frame(MODEL), description.joint_names(MODEL), description.urdf(MODEL))
+INFO = ArmInfo(ROBOT, description.base_frame(ROBOT), description.joint_names(ROBOT), description.urdf(ROBOT))
 
 
-class SimArm:
+class SimArm(Arm):
     info = INFO
 
-    def __init__(self, world: World) -> None:
-        self._world, self._engaged = world, False
+    def __init__(self, settings: Settings) -> None:
+        self.world = World()
+        self._engaged = False
 
     def read(self) -> ArmState:
-        return self._world.arm_state()
+        return self.world.arm_state()
 
     def engage(self) -> None:
         self._engaged = True
 
     def send(self, twist: Array, gripper_open: bool | None) -> None:
-        if not self._engaged:
-            twist, gripper_open = np.zeros(6), None
-        self._world.step(twist, gripper_open, TICK_S)
+        if self._engaged:
+            self.world.step(twist, gripper_open, TICK_S)
+        else:  # objects still fall and settle
+            self.world.step(np.zeros(6), None, TICK_S)
 
     def halt(self) -> None:
         self._engaged = False

@@ -24,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    settings, out = read_settings(options), options.out
+    settings = read_settings(options)
+    out = options.out
     if settings.is_simulated or settings.dry_run:
-        raise AdpError("This moves a real arm. Give arm:=jaco2 or arm:=kortex, without dry_run.")
+        raise AdpError("This moves a real arm. Give arm:=jaco2, arm:=kortex or your own, without dry_run.")
     if not sys.stdin.isatty():
         raise AdpError("This moves the arm on your word, so it needs a terminal. Run it in one.")
     try:
@@ -36,9 +37,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise AdpError(f"Cannot make {out} ({error.strerror}). Choose another --out.") from error
 
     from adp_ros.arms import bringup
-    from adp_ros.arms.remote import RemoteArm
+    from adp_ros.arms.opening import open_arm
 
-    with closing(RemoteArm(settings)) as arm:
+    with closing(open_arm(settings)) as arm:
         _say(f"Connected to a {arm.info.model}. Keep a hand on its power switch. Ctrl-C stops and leaves.")
         if arm.info.needs or options.firmware_home:
             bringup.home_firmware(arm, _ask)
@@ -65,6 +66,7 @@ def _ask(question: str) -> str:
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # keys pressed during a move must not start the next
     print(question, end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.readline()):
+    line = sys.stdin.readline()
+    if not line:
         raise KeyboardInterrupt
     return line.strip().lower()

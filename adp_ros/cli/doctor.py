@@ -16,7 +16,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     from adp_ros import doctor
 
-    settings, results = read_settings(options), {}
+    settings = read_settings(options)
+    results = {}
     with Console(stderr=True).status("") as status:
         for name, check in doctor.for_settings(settings).items():
             status.update(f"Checking: {name}")
@@ -29,6 +30,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    return "\n".join(
-        f"{'ok' if check['ok'] else 'FAIL':<5}{name:<12}{check['message']}" for name, check in result["checks"].items()
-    )
+    lines = []
+    for name, check in result["checks"].items():
+        verdict = "ok" if check["ok"] else "FAIL"
+        lines.append(f"{verdict:<5}{name:<12}{check['message']}")
+    return "\n".join(lines)

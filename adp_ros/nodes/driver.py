@@ -1,6 +1,7 @@
 """The driver node: the only one that touches the arm."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,16 +11,16 @@ from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import Header
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from adp_ros.arms.base import Arm, ArmFault
-from adp_ros.arms.remote import RemoteArm
+from adp_ros.arms.base import ArmFault
+from adp_ros.arms.opening import open_arm
 from adp_ros.assembly import make_controller
 from adp_ros.control.controller import Command
-from adp_ros.control.poses import Array
 from adp_ros.control.stops import STOPS, State
 from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError
+from adp_ros.nodes.workcell import make_workcell
 from adp_ros.processes import take_real_time
-from adp_ros.ros import decode, discovery, encode, launching, link, roles, topics
+from adp_ros.ros import decode, discovery, encode, link, roles, topics
 from adp_ros.ros.node import HEARTBEAT_S, UNRELIABLE, GraphNode
 from adp_ros.ros.service import offer
 from adp_ros.ros.stop_socket import StopSocket
@@ -32,82 +33,153 @@ MAX_CLOCK_STEP_S = 0.05
 class Driver(GraphNode):
     def __init__(self) -> None:
         super().__init__("driver")
-        settings, self._sim = self.settings, None
+        settings = self.settings
         roles.check_ready_to_run(settings)
-        if settings.is_simulated:
-            from adp_ros.arms.simulation import Simulation  # a real arm needs no MuJoCo
-
-            self._sim = Simulation(self)
-        self._arm: Arm = self._sim.arm if self._sim else RemoteArm(settings)
-        self._dry_run = settings.dry_run
-        self._controller = controller = make_controller(settings, self._arm.info)
-        self._frame = self._arm.info.base_frame
-        self._start_pose = self._sim.start_pose if self._sim else settings.start_pose
-        self._end_s, self._clock_offset_s, self._detail = math.inf, _clock_offset_s(), ""
-        self._reported: tuple[object, ...] = (controller.state,)
+        self._arm = open_arm(settings)
+        self._workcell = make_workcell(self, self._arm)
+        self._controller = make_controller(settings, self._arm.info)
+        self._end_s = math.inf
+        self._clock_offset_s = _clock_offset_s()
+        self._fault_detail = ""
+        self._reported_state = self._controller.state
+        self._reported_values: dict[str, str] = {}
         self._unplayed: list[tuple[Header, float]] = []  # chunks since the last tick, and when each came
+        self._policies_heard_s: dict[str, float] = {}
 
-        self._policies: dict[str, float] = {}  # when each was last heard
-        session = link.announce(self, partial(controller.stop, "second_graph"))
+        session = link.announce(self, partial(self._controller.stop, "second_graph"))
         self._session = session if settings.role == "robot" else ""
-        self._topics = Telemetry(self, self._arm.info, self._sim.open_rad if self._sim else settings.gripper_open_rad)
+        self._telemetry = Telemetry(self, self._arm.info, self._workcell.gripper_open_rad)
         self._status = self.create_publisher(DiagnosticArray, topics.STATUS, 10)
-        if settings.role != "teleop":  # where only a held control may move the arm
-            self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
-        self.create_subscription(Header, topics.HEARTBEAT, self._on_heartbeat, UNRELIABLE)
-        self.create_subscription(Header, topics.HOLD, lambda _: controller.hold(time.time()), 4)
-        if settings.device:
-            self.create_subscription(MultiDOFJointTrajectory, topics.TELEOP, self._on_steering, 16)
-        # Calls that wait together are served in this order, and only one start can wait, so a stop has the last word.
-        offer(self, "start", partial(self._serve, self._start), depth=1)
-        offer(self, "recover", partial(self._serve, self._recover), depth=1)
-        offer(self, "home", partial(self._serve, self._home))
-        offer(self, "reset", partial(self._serve, self._reset))
-        offer(self, "stop", partial(self._serve, lambda: controller.stop("requested")))
+        self._subscribe()
+        self._offer_services()
         self._stop_socket = StopSocket(self.get_namespace())
         self.every(TICK_S, self._tick)
         self.every(STATUS_S, self._publish_status)
+        self._log_advice()
 
-        self.get_logger().info(f"{launching.CONNECTED} {self._arm.info.model}. {self._arm.info.needs}")
-        self.get_logger().info(f"To stop it from another terminal: {self._stop_socket.address.command}")
-        if advice := discovery.terminal_advice(settings):
-            self.get_logger().info(advice)
-        if settings.role == "robot":
-            self.get_logger().info(f"Waiting for role:=policy in {self.get_namespace()}.")
-        if self._sim and not self._dry_run:
-            self._arm.engage()
-        elif not self._dry_run:
-            controller.stop("not_started")
-        if not self._sim:
+        if not settings.dry_run:
+            if self._workcell.can_do_harm:
+                self._controller.stop("not_started")
+            else:
+                self._arm.engage()
+        if self._workcell.can_do_harm:
             take_real_time()
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         controller = self._controller
+        text = controller.state.value
+        if controller.stop_reason:
+            text = f"{STOPS[controller.stop_reason]} {self._fault_detail}".strip()
         values = {"state": controller.state.value, "stop_reason": controller.stop_reason}
-        values["gripper"] = "open" if self._topics.gripper_open else "closed"
-        values["held"] = str(controller.steered).lower()
-        text = f"{STOPS[controller.stop_reason]} {self._detail}" if controller.stop_reason else controller.state.value
-        return text.strip(), values | (self._sim.score() if self._sim else {}), not controller.faulted
+        return text, values | self._status_values(), not controller.faulted
 
     def close(self) -> None:
         self._arm.halt()
-        self._topics.rest(time.time())
+        self._telemetry.publish_zero_twist(time.time())
         if self._controller.faulted and self.done:
             self.failure = AdpError(f"The run ended with the arm stopped ({self._controller.stop_reason}).")
         self._controller.stop("shutdown")
         self._publish_status()
         self._arm.close()
-        for publisher in (self._topics.twists, self._status):
+        for publisher in (self._telemetry.twists, self._status):
             publisher.wait_for_all_acked(encode.LAST_WORDS)
+
+    def _tick(self) -> None:
+        """Read the arm, let the controller decide, and send its command."""
+        now_s = time.time()
+        controller = self._controller
+        unplayed = self._unplayed
+        self._unplayed = []
+        if self._stop_socket.poll():
+            controller.stop("requested")
+            self._act_on_changes()
+        self._check_clock()
+        if controller.watchdog.ready and self.settings.duration:
+            self._end_s = min(self._end_s, time.monotonic() + self.settings.duration)
+        self.done = time.monotonic() > self._end_s
+
+        try:
+            state = self._arm.read()
+        except ArmFault as fault:
+            self._fault_detail = str(fault)
+            controller.stop(fault.reason)
+            self._act_on_changes()
+            self._telemetry.publish_zero_twist(now_s)
+            return
+        self._workcell.before_command(now_s)
+        command = controller.tick(now_s, state)
+        self._act_on_changes()
+        self._arm.send(command.twist, command.gripper_open)
+        commanded_s = time.time()
+
+        self._telemetry.publish(now_s, state, command)
+        if controller.state is State.RUNNING:
+            for frame, received_s in unplayed:
+                self.publish_timing("driver", frame, received_ms=received_s, commanded_ms=commanded_s)
+        if self.settings.dry_run and controller.state in (State.RUNNING, State.TELEOP):
+            self.get_logger().info(_describe_dry_run(command), throttle_duration_sec=0.5)
+        self._workcell.after_command(controller, now_s)
+        if self._workcell.is_finished():
+            self.done = True
+
+    def _act_on_changes(self) -> None:
+        """Halt the arm at a new stop, and publish the status if it has changed."""
+        controller = self._controller
+        values = self._status_values()
+        if controller.state is self._reported_state and values == self._reported_values:
+            return
+        if controller.state is State.STOPPED and self._reported_state is not State.STOPPED:
+            self._arm.halt()
+            self._telemetry.publish_zero_twist(time.time())
+            text, _, _ = self.health()
+            self.get_logger().warning(f"Stopped ({controller.stop_reason}). {text}")
+            self.publish_health()
+        self._reported_state = controller.state
+        self._reported_values = values
+        self._publish_status()
+
+    def _status_values(self) -> dict[str, str]:
+        gripper = "open" if self._telemetry.gripper_open else "closed"
+        return {"gripper": gripper, "held": str(self._controller.steered).lower()} | self._workcell.status()
+
+    def _publish_status(self) -> None:
+        self._status.publish(self.health_report())
+
+    def _check_clock(self) -> None:
+        last_offset_s = self._clock_offset_s
+        self._clock_offset_s = _clock_offset_s()
+        if abs(last_offset_s - self._clock_offset_s) > MAX_CLOCK_STEP_S:
+            self._controller.stop("clock_stepped")
+
+    def _subscribe(self) -> None:
+        if self.settings.role != "teleop":  # where only a held control may move the arm
+            self.create_subscription(MultiDOFJointTrajectory, topics.CHUNK, self._on_chunk, 4)
+        self.create_subscription(Header, topics.HEARTBEAT, self._on_heartbeat, UNRELIABLE)
+        self.create_subscription(Header, topics.HOLD, lambda _: self._controller.hold(time.time()), 4)
+        if self.settings.device:
+            self.create_subscription(MultiDOFJointTrajectory, topics.TELEOP, self._on_steering, 16)
+
+    def _on_chunk(self, message: MultiDOFJointTrajectory) -> None:
+        self._check_clock()
+        now_s = time.time()
+        chunk = decode.chunk(message, self._arm.info.base_frame)
+        if chunk is None:
+            self._controller.stop("bad_chunk")
+        elif self._controller.receive(chunk, now_s):
+            self._unplayed.append((message.header, now_s))
 
     def _on_heartbeat(self, message: Header) -> None:
         node, _, detail = message.frame_id.partition("/")
         if node != "inference":
-            return self._controller.watchdog.heartbeat(node, detail)
-        (session, _, identity), now_s = detail.partition("/"), time.monotonic()
-        self._policies[identity] = now_s
-        self._policies = {who: s for who, s in self._policies.items() if now_s - s < 2 * HEARTBEAT_S}
-        if len(self._policies) > 1:
+            self._controller.watchdog.heartbeat(node, detail)
+            return
+        session, _, identity = detail.partition("/")
+        now_s = time.monotonic()
+        self._policies_heard_s[identity] = now_s
+        self._policies_heard_s = {
+            policy: heard_s for policy, heard_s in self._policies_heard_s.items() if now_s - heard_s < 2 * HEARTBEAT_S
+        }
+        if len(self._policies_heard_s) > 1:
             self._controller.stop("second_graph")
         elif session == self._session:  # so it has checked its checkpoint against this launch's arm
             self._controller.watchdog.heartbeat(node)
@@ -116,113 +188,67 @@ class Driver(GraphNode):
         try:
             action = np.array(decode.action(message)) if message.points else None
         except IndexError:
-            return self._controller.stop("bad_chunk")
+            self._controller.stop("bad_chunk")
+            return
         self._controller.steer(action, decode.seconds(message.header.stamp), time.time())
 
-    def _on_chunk(self, message: MultiDOFJointTrajectory) -> None:
-        self._check_clock()
-        now_s, chunk = time.time(), decode.chunk(message, self._frame)
-        if chunk is None:
-            self._controller.stop("bad_chunk")
-        elif self._controller.receive(chunk, now_s):
-            self._unplayed.append((message.header, now_s))
-
-    def _start(self) -> None:
-        self._controller.check_start()
-        if not self._dry_run:
-            self._arm.engage()
-        self._controller.start(time.time())
-        self._detail = ""
-
-    def _recover(self) -> None:
-        """In one call: between a start and a home, the policy would have the arm."""
-        pose = self._home_pose()  # first, so that a refusal leaves the stop latched
-        self._start()
-        self._controller.home(time.time(), pose)
-
-    def _home(self, gripper_open: bool | None = None) -> None:
-        self._controller.home(time.time(), self._home_pose(), gripper_open)
-
-    def _home_pose(self) -> Array:
-        if self.settings.device == "joystick":
-            raise AdpError("With device:=joystick we only watch the arm. Use the joystick's own Home.")
-        if self._start_pose is None:
-            raise AdpError("No start_pose is set. Teach one with `adp bringup`.")
-        return np.array(self._start_pose)
-
-    def _reset(self) -> None:
-        self._sim.episodes.reset(self._controller, time.time()) if self._sim else self._home(gripper_open=True)
+    def _offer_services(self) -> None:
+        """Calls that wait together are served in this order, and only one start can wait, so a stop comes last."""
+        offer(self, "start", partial(self._serve, self._start), depth=1)
+        offer(self, "recover", partial(self._serve, self._recover), depth=1)
+        offer(self, "home", partial(self._serve, self._home))
+        offer(self, "reset", partial(self._serve, self._reset))
+        offer(self, "stop", partial(self._serve, self._stop))
 
     def _serve(self, action: Callable[[], None]) -> str:
-        self._report_changes()  # a stop that is still unreported must reach the arm before any start
+        self._act_on_changes()  # a stop that is still unreported must reach the arm before any start
         try:
             action()
         except ArmFault as fault:
             self._controller.stop(fault.reason)
             raise
-        self._report_changes()
+        self._act_on_changes()
         return str(self._controller.state.value)
 
-    def _check_clock(self) -> None:
-        offset_s, self._clock_offset_s = self._clock_offset_s, _clock_offset_s()
-        if abs(offset_s - self._clock_offset_s) > MAX_CLOCK_STEP_S:
-            self._controller.stop("clock_stepped")
+    def _start(self) -> None:
+        self._controller.check_start()
+        if not self.settings.dry_run:
+            self._arm.engage()
+        self._controller.start(time.time())
+        self._fault_detail = ""
 
-    def _tick(self) -> None:
-        now_s, controller = time.time(), self._controller
-        unplayed, self._unplayed = self._unplayed, []
-        if self._stop_socket.poll():
-            controller.stop("requested")
-            self._report_changes()
-        self._check_clock()
-        if controller.watchdog.ready and self.settings.duration:
-            self._end_s = min(self._end_s, time.monotonic() + self.settings.duration)
-        self.done = time.monotonic() > self._end_s
-        try:
-            state = self._arm.read()
-        except ArmFault as fault:
-            self._detail = str(fault)
-            controller.stop(fault.reason)
-            self._report_changes()
-            return self._topics.rest(now_s)
-        if self._sim:
-            self._sim.publish_scene(now_s)
-        command = controller.tick(now_s, state)
-        self._report_changes()
-        self._arm.send(command.twist, command.gripper_open)
-        commanded_s = time.time()
+    def _recover(self) -> None:
+        """In one call: between a start and a home, the policy would have the arm."""
+        pose = self._workcell.home_pose()  # first, so that a refusal leaves the stop latched
+        self._start()
+        self._controller.home(time.time(), pose)
 
-        self._topics.tick(now_s, state, command)
-        for frame, received_s in unplayed if controller.state is State.RUNNING else []:
-            self.publish_timing("driver", frame, received_ms=received_s, commanded_ms=commanded_s)
-        if self._dry_run and controller.state in (State.RUNNING, State.TELEOP):
-            self.get_logger().info(_in_words(command), throttle_duration_sec=0.5)
-        if self._sim and self._sim.tick(controller, now_s):
-            self.done = True
+    def _home(self) -> None:
+        self._controller.home(time.time(), self._workcell.home_pose())
 
-    def _publish_status(self) -> None:
-        self._status.publish(self.health_report())
+    def _reset(self) -> None:
+        self._workcell.reset(self._controller, time.time())
 
-    def _report_changes(self) -> None:
-        controller, reported_state = self._controller, self._reported[0]
-        now = (controller.state, controller.steered, self._topics.gripper_open, self._sim and self._sim.score())
-        if now == self._reported:
-            return
-        if controller.state is State.STOPPED and reported_state is not State.STOPPED:
-            self._arm.halt()
-            self._topics.rest(time.time())
-            self.get_logger().warning(f"Stopped ({controller.stop_reason}). {self.health()[0]}")
-            self.publish_health()
-        self._reported = now
-        self._publish_status()
+    def _stop(self) -> None:
+        self._controller.stop("requested")
+
+    def _log_advice(self) -> None:
+        log = self.get_logger()
+        log.info(f"Connected to a {self._arm.info.model}. {self._arm.info.needs}")
+        log.info(f"To stop it from another terminal: {self._stop_socket.address.command}")
+        if advice := discovery.terminal_advice(self.settings):
+            log.info(advice)
+        if self.settings.role == "robot":
+            log.info(f"Waiting for role:=policy in {self.get_namespace()}.")
 
 
 def _clock_offset_s() -> float:
     """The wall clock against the monotonic one. Being preempted between the two readings must not look like a step."""
-    return sorted(time.time() - time.monotonic() for _ in range(3))[1]
+    return statistics.median(time.time() - time.monotonic() for _ in range(3))
 
 
-def _in_words(command: Command) -> str:
-    linear, angular = (" ".join(f"{value:+.3f}" for value in part) for part in command.twist.reshape(2, 3))
+def _describe_dry_run(command: Command) -> str:
+    linear = " ".join(f"{value:+.3f}" for value in command.twist[:3])
+    angular = " ".join(f"{value:+.3f}" for value in command.twist[3:])
     gripper = {None: "unchanged", True: "open", False: "closed"}[command.gripper_open]
     return f"Dry run. Would send {linear} m/s, {angular} rad/s, gripper {gripper}."

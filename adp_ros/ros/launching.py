@@ -15,8 +15,6 @@ from adp_ros.processes import module_arguments, python_arguments
 from adp_ros.ros import discovery
 from adp_ros.settings import Settings, resolve
 
-CONNECTED = "Connected to a"  # the driver logs this, then the model
-
 
 def node_arguments(name: str) -> list[str]:
     """What follows the Python interpreter on a node's command line."""

@@ -5,6 +5,7 @@ COMMANDED_TWIST = "commanded_twist"
 COMMANDED_POSE = "commanded_pose"
 MEASURED_POSE = "measured_pose"
 JOINT_STATES = "joint_states"
+ROBOT_DESCRIPTION = "robot_description"
 INSTRUCTION = "instruction"
 TRACE = "trace"
 STATUS = "status"
@@ -33,7 +34,9 @@ RECORDED = {
     MEASURED_POSE: "geometry_msgs/msg/PoseStamped",
     JOINT_STATES: "sensor_msgs/msg/JointState",
     INSTRUCTION: "std_msgs/msg/String",
-    **dict.fromkeys([TRACE, TIMING, STATUS], "diagnostic_msgs/msg/DiagnosticArray"),
+    TRACE: "diagnostic_msgs/msg/DiagnosticArray",
+    TIMING: "diagnostic_msgs/msg/DiagnosticArray",
+    STATUS: "diagnostic_msgs/msg/DiagnosticArray",
 }
 JPEG_KIND = "sensor_msgs/msg/CompressedImage"
 

@@ -15,13 +15,19 @@ LINGER_S = 0.5  # after an outcome, so that the hand is seen to leave
 
 class Episodes:
     def __init__(
-        self, world: World, seeds: Iterator[int], repeat: bool, task: Task = CUBE, distractors: bool = False
+        self,
+        world: World,
+        seeds: Iterator[int],
+        repeat: bool,
+        task: Task = CUBE,
+        distractors: bool = False,
+        judged: bool = True,
     ) -> None:
         self.finished = self.successes = 0
         self.success_time_s = 0.0  # summed over the successes
         self.outcome = ""  # of the last finished episode
         self.over = False
-        self.judged = True  # if not, only `reset` ends an episode
+        self.judged = judged  # if not, only `reset` ends an episode
         self._world, self._seeds, self._repeat = world, seeds, repeat
         self.task, self._distractors = task, distractors
         self._homing, self._arranged = 0, False

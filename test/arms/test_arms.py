@@ -14,16 +14,17 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from driving import FORWARD, IN_USE, drive, fault_of, owner, owners, until
+from driving import FORWARD, IN_USE, drive, fault_of, sdk_process, sdk_processes, until
 
 from adp_ros.arms.base import ArmFault
 from adp_ros.arms.lock import lock_arm
-from adp_ros.arms.sim import SimArm
+from adp_ros.arms.opening import open_arm
 from adp_ros.control.poses import difference
 from adp_ros.errors import AdpError
+from adp_ros.plugins import ARMS
 from adp_ros.processes import take_real_time
 from adp_ros.settings import resolve
-from adp_ros.sim.world import START_JOINTS_RAD, START_POSE, World
+from adp_ros.sim.world import START_JOINTS_RAD, START_POSE
 
 REAL = ["jaco2", "kortex"]
 HOLDER = """
@@ -44,7 +45,7 @@ def is_up(arm):
 
 def is_locked(rig):
     try:
-        lock_arm(resolve(rig.settings)).close()
+        lock_arm(ARMS.load(rig.settings["arm"]).hardware(resolve(rig.settings))).close()
     except AdpError:
         return True
     return False
@@ -57,8 +58,8 @@ def times_opened(rig):
 @pytest.fixture(params=["sim", *REAL])
 def any_arm(request, make_rig):
     if request.param == "sim":
-        world = World()
-        return SimArm(world), SimpleNamespace(state=world.arm_state)
+        arm = open_arm(resolve({}))
+        return arm, SimpleNamespace(state=arm.world.arm_state)
     rig = make_rig(request.param)
     return rig.connect(gripper_open_rad=0.45), rig
 
@@ -68,19 +69,19 @@ def rig(request, make_rig):
     return make_rig(request.param)
 
 
-def test_an_owner_takes_real_time_priority_only_once_it_has_connected(rig):
+def test_an_sdk_process_takes_real_time_priority_only_once_it_has_connected(rig):
     with ThreadPoolExecutor() as pool:
         if pool.submit(lambda: take_real_time() or os.sched_getscheduler(0)).result() != os.SCHED_FIFO:
             pytest.skip("needs an rtprio limit of 20")
     rig.connect()
-    assert {os.sched_getscheduler(thread.id) for thread in owner().threads()} == {os.SCHED_FIFO}
-    first = owner()
+    assert {os.sched_getscheduler(thread.id) for thread in sdk_process().threads()} == {os.SCHED_FIFO}
+    first = sdk_process()
     rig.hang()  # so that the next one stays in its start-up
     first.kill()
-    while first.is_running() or not owners():
+    while first.is_running() or not sdk_processes():
         time.sleep(0.05)
     time.sleep(0.6)
-    assert os.sched_getscheduler(owner().pid) == os.SCHED_OTHER
+    assert os.sched_getscheduler(sdk_process().pid) == os.SCHED_OTHER
     rig.hang(False)
 
 
@@ -172,11 +173,11 @@ def test_a_lost_link_stops_the_arm_and_coming_back_moves_nothing(rig, fault, mes
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL, signal.SIGTERM])
-def test_the_arm_stops_when_its_owner_process_freezes_or_ends(rig, number):
+def test_the_arm_stops_when_its_sdk_process_freezes_or_ends(rig, number):
     arm = rig.connect()
     arm.engage()
     drive(arm, FORWARD, 0.2)
-    process = owner()
+    process = sdk_process()
     os.kill(process.pid, number)
     assert fault_of(arm).reason == "arm_lost"
     until(lambda: not rig.twist.any() and not process.is_running(), 0.8)
@@ -217,18 +218,18 @@ def test_closing_or_failing_to_connect_frees_the_arm(rig):
     assert not is_locked(rig)
 
 
-def test_the_lock_is_kept_while_an_owner_is_replaced(rig):
+def test_the_lock_is_kept_while_an_sdk_process_is_replaced(rig):
     arm = rig.connect()
-    first = owner()
+    first = sdk_process()
     first.kill()
     until(lambda: not first.is_running())
     until(lambda: is_up(arm) or not is_locked(rig))
     assert is_locked(rig)
-    assert owner().pid != first.pid
+    assert sdk_process().pid != first.pid
 
 
 @pytest.mark.parametrize("ending", [signal.SIGCONT, signal.SIGKILL])
-def test_an_orphaned_owner_keeps_the_lock_until_it_ends(rig, ending):
+def test_an_orphaned_sdk_process_keeps_the_lock_until_it_ends(rig, ending):
     command = [sys.executable, "-c", HOLDER, json.dumps(rig.settings)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "connected\n"

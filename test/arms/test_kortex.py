@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from driving import FORWARD, IN_USE, drive, fault_of, owner, until
+from driving import FORWARD, IN_USE, drive, fault_of, sdk_process, until
 from rigs import KortexRig
 
 from adp_ros.errors import AdpError
@@ -52,13 +52,13 @@ def test_the_gripper_is_told_only_of_changes(rig):
     assert rig.grips == [1, 0]
 
 
-def test_a_killed_owner_is_replaced_to_stop_an_arm_whose_timeout_is_long(rig):
+def test_a_killed_sdk_process_is_replaced_to_stop_an_arm_whose_timeout_is_long(rig):
     rig.least_timeout_s = 60
     arm = rig.connect()
     arm.engage()
     drive(arm, FORWARD, 0.2)
     assert rig.twist.any()
-    owner().kill()
+    sdk_process().kill()
     until(lambda: not rig.twist.any(), 5)
 
 

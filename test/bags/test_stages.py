@@ -89,11 +89,11 @@ def test_each_delay_is_found_in_its_own_stage(adp, tmp_path, monkeypatch):
             elapsed_s[0], quiet[0] = frame * 0.1, True
             for node in WATCHED_NODES:
                 driver._controller.watchdog.heartbeat(node)
-            driver._sim._frames.next_s = 0
+            driver._workcell._frames.next_s = 0
             driver._tick()  # which sends the scene to the camera node
             quiet[0] = False
             spin_until(lambda: driver._unplayed)
-            driver._sim._frames.next_s = 1e9
+            driver._workcell._frames.next_s = 1e9
             driver._tick()
             spin_until(lambda frame=frame: len(seen) == 3 * frame)
         bag.close()

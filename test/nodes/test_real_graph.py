@@ -71,11 +71,11 @@ def test_a_gen3_hides_its_password_and_stops_when_the_driver_is_killed(station):
     reply = client.call_async(GetParameters.Request(names=list(SPECS)))
     graph.until(reply.done)
     driver = psutil.Process(graph.pids()["driver"])
-    graph.start()  # first: a double that answers late while the graph comes up costs the link, and its owner
-    (owner,) = driver.children()
-    public = str([reply.result(), owner.cmdline(), graph.seen["status"]])
+    graph.start()  # first: a double that answers late while the graph comes up costs the link, and its SDK process
+    (sdk_process,) = driver.children()
+    public = str([reply.result(), sdk_process.cmdline(), graph.seen["status"]])
     graph.suffer("driver killed")
-    assert not graph.rig.twist.any() and (not owner.is_running() or owner.status() == "zombie")
+    assert not graph.rig.twist.any() and (not sdk_process.is_running() or sdk_process.status() == "zombie")
     assert "127.0.0.1" in public and graph.rig.PASSWORD not in public + graph.log.read_text()
 
 

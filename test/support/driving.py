@@ -37,10 +37,10 @@ def fault_of(arm):
     return caught.value
 
 
-def owners():
+def sdk_processes():
     return [p for p in psutil.Process().children() if "adp_ros.arms.sdk_process" in " ".join(p.cmdline())]
 
 
-def owner():
-    (process,) = owners()
+def sdk_process():
+    (process,) = sdk_processes()
     return process
