@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from adp_ros.arms import description
 from adp_ros.arms import jaco2_sdk as sdk
 from adp_ros.arms.base import Arm, ArmFault, Hardware, finite
+from adp_ros.control import description
 from adp_ros.control.kinematics import Chain
 from adp_ros.control.poses import TOP_SPEEDS, ArmInfo, ArmState, Array, difference, lengths
 from adp_ros.control.tracking import TICK_S

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from adp_ros.arms import description
 from adp_ros.arms.base import Arm
+from adp_ros.control import description
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.control.tracking import TICK_S
 from adp_ros.settings import Settings

@@ -8,8 +8,10 @@ from adp_ros.control.poses import Array
 
 PAIR_AREA_M = np.array([[-0.2, -0.62], [0.2, -0.42]])  # opposite corners, in xy
 PAIR_SEPARATION_M = 0.22  # leaves room for an open finger between the cube and the plate
-SEEN_X_M, REACHED_Y_M = 0.275, (-0.64, -0.36)
-HAND_X_M, GAP_M = 0.1, 0.015  # the fingers open along x
+SEEN_X_M = 0.275
+REACHED_Y_M = (-0.64, -0.36)
+HAND_X_M = 0.1  # the fingers open along x
+GAP_M = 0.015
 FLAT = ("plate", "stain")  # the fingertips pass over these
 
 
@@ -34,10 +36,10 @@ Layout = dict[str, tuple[Array, float]]  # each thing's xy in metres, and its ya
 
 def cube_and_plate(seed: int) -> Layout:
     rng = np.random.default_rng(seed)
-    cube_xy = plate_xy = np.zeros(2)
-    while np.linalg.norm(cube_xy - plate_xy) < PAIR_SEPARATION_M:
-        cube_xy, plate_xy = rng.uniform(PAIR_AREA_M[0], PAIR_AREA_M[1], size=(2, 2))
-    return {"cube": (cube_xy, rng.uniform(-np.pi, np.pi)), "plate": (plate_xy, 0.0)}
+    while True:
+        cube_xy_m, plate_xy_m = rng.uniform(PAIR_AREA_M[0], PAIR_AREA_M[1], size=(2, 2))
+        if np.linalg.norm(cube_xy_m - plate_xy_m) >= PAIR_SEPARATION_M:
+            return {"cube": (cube_xy_m, rng.uniform(-np.pi, np.pi)), "plate": (plate_xy_m, 0.0)}
 
 
 def everything(seed: int) -> Layout:
@@ -46,7 +48,10 @@ def everything(seed: int) -> Layout:
     while len(taken_m) < len(FOOTPRINTS):
         name = list(FOOTPRINTS)[len(taken_m)]
         free_m = free_places_m(name, taken_m, rng, tries=64)
-        taken_m = taken_m | {name: free_m[0]} if len(free_m) else {}
+        if len(free_m):
+            taken_m[name] = free_m[0]
+        else:  # the earlier ones left no room, so start again
+            taken_m = {}
     return {name: (xy_m, rng.uniform(-1, 1) * FOOTPRINTS[name].max_yaw_rad) for name, xy_m in taken_m.items()}
 
 

@@ -10,6 +10,7 @@ from adp_ros.sim.world import World
 
 PACE = (0.85, 1.15)
 DRIFT = np.array([0.025, 0.025, 0.012, 0.04, 0.04, 0.04])  # the largest standard deviation, in m/s and rad/s
+UNSTEADINESS = (0.2, 1)  # an episode's share of that
 DRIFT_KEPT = 0.85  # from one step to the next
 CAREFUL_SHARE = 0.3  # of the drift, which is left where the expert slows down
 
@@ -18,7 +19,8 @@ class ScriptedOperator:
     def __init__(self, seed: int, task: Task = CUBE) -> None:
         self._task = task
         self._rng = np.random.default_rng([seed, 1])  # not the stream that places the objects
-        self._pace, self._spread = self._rng.uniform(*PACE), self._rng.uniform(0.2, 1) * DRIFT
+        self._pace = self._rng.uniform(*PACE)
+        self._spread = self._rng.uniform(*UNSTEADINESS) * DRIFT
         self._drift: Array = np.zeros(6)
 
     def act(self, world: World) -> Array:

@@ -3,10 +3,15 @@
 import math
 
 CUBE_SIDE_M = 0.04
-PLATE_RADIUS_M, PLATE_HEIGHT_M = 0.07, 0.01
-POT_RADIUS_M, POT_HEIGHT_M = 0.025, 0.038
+PLATE_RADIUS_M = 0.07
+PLATE_HEIGHT_M = 0.01
+POT_RADIUS_M = 0.025
+POT_HEIGHT_M = 0.038
 CARROT_RADIUS_M = 0.018
-PAN_RADIUS_M, PAN_FLOOR_M, PAN_RIM_M, PAN_SIDES = 0.07, 0.008, 0.02, 8
+PAN_RADIUS_M = 0.07
+PAN_FLOOR_M = 0.008
+PAN_RIM_M = 0.02
+PAN_SIDES = 8
 SPONGE_HALF_M = (0.022, 0.035, 0.02)
 SPOTS_X_M = (-0.039, -0.013, 0.013, 0.039)  # a row longer than the sponge, so no one place covers it
 SPOTS = [f"spot_{i}" for i in range(len(SPOTS_X_M))]
@@ -24,11 +29,12 @@ REST_Z_M = {
 
 _DRAWN_ONLY = 'contype="0" conaffinity="0" mass="0"'
 _PAN_COLOUR = 'rgba="0.1 0.8 0.8 1"'
+_RIM_ANGLES_RAD = [2 * math.pi * side / PAN_SIDES for side in range(PAN_SIDES)]
 _RIM = "".join(
     f"""<geom type="box" size="0.002 {PAN_RADIUS_M * math.tan(math.pi / PAN_SIDES)} {PAN_RIM_M / 2 - 0.001}"
               pos="{PAN_RADIUS_M * math.cos(angle)} {PAN_RADIUS_M * math.sin(angle)} {(PAN_RIM_M - PAN_FLOOR_M) / 2}"
               euler="0 0 {angle}" mass="0.01" rgba="0.05 0.55 0.6 1"/>"""
-    for angle in (2 * math.pi * side / PAN_SIDES for side in range(PAN_SIDES))
+    for angle in _RIM_ANGLES_RAD
 )
 # A wiped spot sinks into the table, so the positions alone say how far the work has come.
 _SPOTS = "".join(

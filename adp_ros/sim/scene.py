@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import mujoco
 
-from adp_ros.arms import description
+from adp_ros.control import description
 from adp_ros.files import URDF
 from adp_ros.sim import camera_pose, props
 
@@ -21,6 +21,9 @@ PREFIX = "arm/"  # before the URDF's names in the MuJoCo model
 
 FRAME_S = 1 / 30  # of the cameras
 COLLISION_GROUP = 3  # MuJoCo does not draw this group
+# Stiffness, damping and rotor inertia, in SI units.
+ARM_SERVO = (3000.0, 60.0, 0.3)
+FINGER_SERVO = (8.0, 0.2, 0.005)
 
 TABLE = f"""
 <mujoco>
@@ -54,7 +57,8 @@ def build_model() -> mujoco.MjModel:
     for geom in arm.geoms:
         if geom.contype:
             # The arm hits the table and the objects. The firmware keeps it from hitting itself.
-            geom.conaffinity, geom.group = 0, COLLISION_GROUP
+            geom.conaffinity = 0
+            geom.group = COLLISION_GROUP
 
     scene = mujoco.MjSpec.from_string(TABLE)
     scene.worldbody.add_camera(
@@ -68,7 +72,7 @@ def build_model() -> mujoco.MjModel:
         name="wrist", pos=[0.08, 0, -0.1], xyaxes=[0, 1, 0, -1, 0, 0.5], fovy=70
     )
     for name in JOINTS:
-        stiffness, damping, rotor_inertia = (3000.0, 60.0, 0.3) if name in ARM_JOINTS else (8.0, 0.2, 0.005)
+        stiffness, damping, rotor_inertia = ARM_SERVO if name in ARM_JOINTS else FINGER_SERVO
         scene.joint(PREFIX + name).armature = rotor_inertia
         servo = scene.add_actuator(name=name, target=PREFIX + name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
         servo.set_to_position(kp=stiffness, kv=damping)

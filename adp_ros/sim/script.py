@@ -18,33 +18,49 @@ REPEAT_S = 1.0  # a button that had no effect is pressed again
 class Script:
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._world, self._seed, self._pressed_s = World(), -1, -math.inf
+        self._world = World()  # a copy of the driver's, which `_look` keeps up to date
+        self._seed: int | None = None
+        self._final_button = ""
+        self._end_s = math.inf
+        self._last_episode_is_over = False
 
     def step(self, now_s: float, qpos: Array, seed: int, phase: str) -> tuple[Array | None, str | None]:
-        """What to steer with, and what to tell the collector. `phase` is the collector's."""
+        """What to steer with, and which button to press. `phase` is the collector's."""
         if seed != self._seed:
-            self._seed, self._operator, self._steps = seed, ScriptedOperator(seed, self._task), Schedule(expert.STEP_S)
-            self._verdict, self._end_s, self._pressed_s = "", math.inf, -math.inf
-            self._last_is_over = False
-        self._last_is_over |= phase in ("idle", "armed")  # a new scene may be reported first
-        if not self._last_is_over:
+            self._begin(seed)
+        if phase in ("idle", "armed"):  # a new scene may be reported before that
+            self._last_episode_is_over = True
+        if not self._last_episode_is_over:
             return None, None
         if phase == "idle":
-            return None, None if self._verdict else self._press("record", now_s)
-        if not self._verdict:
-            self._verdict, self._end_s = "discard", now_s + TIME_LIMIT_S
+            button = None if self._final_button else self._press("record", now_s)
+            return None, button
+        if not self._final_button:
+            self._final_button = "discard"
+            self._end_s = now_s + TIME_LIMIT_S
         if phase == "ended" or now_s > self._end_s:  # by a stop, or by the clock
-            return None, self._press(self._verdict, now_s)
+            return None, self._press(self._final_button, now_s)
         if self._steps.due(now_s):
             self._steps.take(now_s)
             self._look(qpos)
             self._action = self._operator.act(self._world)
-            if self._verdict == "discard" and self._task.succeeded(self._world):
-                self._verdict, self._end_s = "save", now_s + LINGER_S
+            if self._final_button == "discard" and self._task.succeeded(self._world):
+                self._final_button = "save"
+                self._end_s = now_s + LINGER_S
         return self._action, None
 
+    def _begin(self, seed: int) -> None:
+        self._seed = seed
+        self._operator = ScriptedOperator(seed, self._task)
+        self._steps = Schedule(expert.STEP_S)
+        self._final_button = ""  # until the recording has begun
+        self._end_s = math.inf
+        self._pressed_s = -math.inf
+        self._last_episode_is_over = False
+
     def _look(self, qpos: Array) -> None:
-        model, data = self._world.model, self._world.data
+        model = self._world.model
+        data = self._world.data
         mujoco.mj_differentiatePos(model, data.qvel, expert.STEP_S, data.qpos, qpos)
         data.qpos[:] = qpos
         mujoco.mj_forward(model, data)

@@ -18,7 +18,9 @@ MAX_LEAD_RAD = np.array([0.025] * 6 + [0.12] * 2)
 DAMPING = 1e-4  # keeps joint speeds finite at a singularity
 AWAY_M = 100.0  # where unused props hover: out of every view, and with no contact to compute
 # A spot goes when the gripped sponge slides over its middle. A real sponge gives, so it reaches a little lower.
-SPONGE_GIVE_M, RUB_M_S, WIPED_M = 0.005, 0.01, -0.01
+SPONGE_GIVE_M = 0.005
+RUB_M_S = 0.01
+WIPED_M = -0.01  # how far a wiped spot sinks
 FINGERTIPS = {scene.PREFIX + name.replace("joint", "link") for name in scene.TIP_JOINTS}
 
 
@@ -29,36 +31,43 @@ class World:
         joints = [self.model.joint(scene.PREFIX + name) for name in scene.REPORTED_JOINTS]
         self._qpos = np.array([joint.qposadr[0] for joint in joints])
         self._arm_dofs = np.array([joint.dofadr[0] for joint in joints[:6]])
-        self._low_rad, self._high_rad = np.array([j.range if j.limited[0] else (-np.inf, np.inf) for j in joints]).T
+        ranges_rad = np.array([joint.range if joint.limited[0] else (-np.inf, np.inf) for joint in joints])
+        self._low_rad = ranges_rad[:, 0]
+        self._high_rad = ranges_rad[:, 1]
         self._max_rad_s = np.array(scene.joint_speed_limits_rad_s()[:8])
         self._tool = self.data.body(scene.PREFIX + scene.TOOL)
         self._jacobian = np.zeros((6, self.model.nv))
         self._spots = np.array([self.model.body(name).id for name in props.SPOTS])
         self._spot_qpos = np.array([self.model.joint(name).qposadr[0] for name in props.SPOTS])
-        self._sponge, self._sponge_m_s = self.data.body("sponge"), self.data.joint("sponge").qvel[:2]
+        self._sponge = self.data.body("sponge")
+        self._sponge_m_s = self.data.joint("sponge").qvel[:2]  # a view, which follows the physics
         self.reset_arm()
 
     def reset_arm(self) -> None:
         mujoco.mj_resetData(self.model, self.data)
-        self.data.qpos[self._qpos] = self.data.ctrl[:8] = [*START_JOINTS_RAD, FINGERS_OPEN_RAD, FINGERS_OPEN_RAD]
+        angles_rad = [*START_JOINTS_RAD, FINGERS_OPEN_RAD, FINGERS_OPEN_RAD]
+        self.data.qpos[self._qpos] = angles_rad
+        self.data.ctrl[:8] = angles_rad
         self.clear_table()
 
     def clear_table(self) -> None:
         """Take every prop away, and make the stain whole."""
         self.data.qpos[self._spot_qpos] = 0
         for i, name in enumerate(props.REST_Z_M):
-            body, joint = self.model.body(name), self.data.joint(name)
-            joint.qpos, joint.qvel = [AWAY_M + i, 0, 1, 1, 0, 0, 0], 0
-            self.data.xfrc_applied[body.id, :3] = (
-                (self.model.body_gravcomp[body.id] - 1) * body.mass * self.model.opt.gravity
-            )
+            joint = self.data.joint(name)
+            joint.qpos = [AWAY_M + i, 0, 1, 1, 0, 0, 0]  # a position and a quaternion
+            joint.qvel = 0
+            body = self.model.body(name)
+            lift_n = (self.model.body_gravcomp[body.id] - 1) * body.mass * self.model.opt.gravity
+            self.data.xfrc_applied[body.id, :3] = lift_n
         mujoco.mj_forward(self.model, self.data)
 
     def place(self, name: str, position_m: Array, yaw_rad: float = 0.0) -> None:
         """Put an object down at rest. Nothing that the arm does calls this."""
         joint = self.data.joint(name)
         joint.qpos = [*position_m, np.cos(yaw_rad / 2), 0, 0, np.sin(yaw_rad / 2)]
-        joint.qvel = self.data.body(name).xfrc_applied = 0
+        joint.qvel = 0
+        self.data.body(name).xfrc_applied = 0
         mujoco.mj_forward(self.model, self.data)
 
     def position_m(self, name: str) -> Array:
@@ -69,13 +78,15 @@ class World:
 
     def spots_m(self) -> Array:
         """The positions of the stain's spots that are left, from the lowest x."""
-        return np.array(self.data.xpos[self._spots[self.data.qpos[self._spot_qpos] > WIPED_M / 2]])
+        is_left = self.data.qpos[self._spot_qpos] > WIPED_M / 2
+        return np.array(self.data.xpos[self._spots[is_left]])
 
     def touching(self, name: str) -> set[str]:
         """The bodies in contact with this one."""
         body = self.model.body(name).id
         pairs = self.model.geom_bodyid[self.data.contact.geom]
-        return {self.model.body(other).name for other in pairs[(pairs == body).any(axis=1)].flat if other != body}
+        own_pairs = pairs[(pairs == body).any(axis=1)]
+        return {self.model.body(other).name for other in own_pairs.flat if other != body}
 
     def arm_state(self) -> ArmState:
         rotation = Rotation.from_quat(self._tool.xquat, scalar_first=True)

@@ -11,7 +11,8 @@ from driving import FORWARD, drive, fault_of, until
 from rigs import build_sdk
 from scipy.spatial.transform import Rotation
 
-from adp_ros.arms import description, jaco2_sdk
+from adp_ros.arms import jaco2_sdk
+from adp_ros.control import description
 from adp_ros.control.kinematics import Chain
 from adp_ros.errors import AdpError
 

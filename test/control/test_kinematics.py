@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from adp_ros.arms import description
 from adp_ros.arms.sim import INFO
 from adp_ros.assembly import make_controller
+from adp_ros.control import description
 from adp_ros.control.kinematics import Chain
 from adp_ros.control.poses import difference
 from adp_ros.control.watchdog import WATCHED_NODES

@@ -10,6 +10,8 @@ import pytest
 from common import ROOT
 from live import Graph
 
+from adp_ros.control import description
+
 pytest.importorskip("launch_ros", reason="needs launch_ros, which comes with a ROS install")
 
 LAUNCH = """
@@ -21,6 +23,14 @@ service = LaunchService(noninteractive=True)
 include = IncludeLaunchDescription(path, launch_arguments=[word.split(":=", 1) for word in arguments])
 service.include_launch_description(LaunchDescription([include]))
 sys.exit(service.run())
+"""
+STATE_PUBLISHER = """
+import pathlib, rclpy
+rclpy.init()
+node = rclpy.create_node("unnamed")
+urdf = node.declare_parameter("robot_description", "").value
+pathlib.Path("partial").write_text(node.get_fully_qualified_name() + urdf)
+pathlib.Path("partial").rename("given")
 """
 
 
@@ -42,6 +52,21 @@ def test_the_policy_does_the_task_and_the_launch_ends(ros, tmp_path):
         graph.until(graph.moving)
         assert set(graph.pids()) >= {"camera", "inference", "driver", "console"}
         assert (exit_code(graph), graph.status("successes"), graph.pids()) == (0, "1", {})
+
+
+def test_robot_state_publisher_is_started_with_the_drivers_urdf(ros, tmp_path):
+    """A stand-in takes its place, and reads its parameter as it does."""
+    name = "robot_state_publisher"
+    marker, program = tmp_path / "share/ament_index/resource_index/packages" / name, tmp_path / "lib" / name / name
+    for path in (marker, program):
+        path.parent.mkdir(parents=True)
+        path.write_text(f"#!{sys.executable}{STATE_PUBLISHER}")
+    program.chmod(0o755)
+    prefixes = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("AMENT_PREFIX_PATH")]))
+    options = {"command": command("teleop.launch.py"), "environment": {"AMENT_PREFIX_PATH": prefixes}}
+    with closing(Graph(tmp_path, "device:=keyboard", **options)) as graph:
+        graph.until((tmp_path / "given").exists)
+        assert (tmp_path / "given").read_text() == f"/{graph.namespace}/{name}{description.urdf('j2n6s200')}"
 
 
 def test_a_dead_node_stops_the_arm_and_fails_the_launch(ros, tmp_path):

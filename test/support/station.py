@@ -15,6 +15,7 @@ from live import Graph
 from rigs import DOUBLES
 from sensor_msgs.msg import Image
 
+from adp_ros.control.action_space import arm_name
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.ros import encode, images, launching
 from adp_ros.settings import resolve
@@ -57,7 +58,7 @@ def as_real(folder, rig):
     checkpoint = shutil.copytree(BUNDLED_POLICY, folder / "as real", dirs_exist_ok=True)
     space = checkpoint / "action_space.yaml"
     text = space.read_text().replace("made_for: sim", "made_for: real")
-    space.write_text(text.replace("arm: jaco2", f"arm: {rig.settings['arm']}"))
+    space.write_text(text.replace("arm: jaco2", f"arm: {arm_name(rig.settings['arm'])}"))
     settings = rig.settings | {"checkpoint": checkpoint, "gripper_open_rad": 0.45}
     settings |= {"workspace": SIM_WORKSPACE_M, "start_pose": START_POSE.tolist()}
     return [f"{name}:={value}" for name, value in settings.items()]
