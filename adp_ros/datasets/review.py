@@ -77,7 +77,7 @@ def _review_frames(demo: Demo) -> tuple[list[str], bytes | None]:
     if not previews:
         return ["it has no camera"], None
 
-    previews_by_view = np.swapaxes(previews, 0, 1)
+    previews_by_view: Array = np.swapaxes(previews, 0, 1)
     found = []
     for index, view_previews in enumerate(previews_by_view):
         view = demo.space.views[index] if demo.space else f"#{index + 1}"

@@ -1,4 +1,4 @@
-"""Scripted episodes in lock step, without ROS: `python tools/demos.py DIR N [FIRST_SEED]`."""
+"""Scripted episodes in lock step, without ROS: `python test/support/demos.py DIR N [FIRST_SEED]`."""
 
 import sys
 from contextlib import closing
@@ -85,7 +85,7 @@ class Tape:
         self.pose(now_s, command.pose, topics.COMMANDED_POSE)
         self.joints(now_s, state.joints_rad, state.fingers_rad)
         self.put(topics.COMMANDED_TWIST, "geometry_msgs/TwistStamped", now_s, twist(command.twist))
-        self.action(now_s, command.twist, float(command.gripper_open is not False))  # the simulator needs no boost
+        self.action(now_s, command.twist, float(command.gripper_open is not False))  # the simulator has no dead band
 
     def save(self, space=SPACE, **changes):
         about = {

@@ -124,6 +124,7 @@ def test_a_name_that_only_starts_like_the_wildcard_address_is_refused(url, body)
     assert post(url, body, headers={"Host": "0.0.0.0.site.test:8777"}).status_code == 403
 
 
+@pytest.mark.slow
 def test_a_token_and_a_gate_for_each_client(body, tmp_path):
     space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("closed: 0.0", "closed: -99")
     (tmp_path / "open.yaml").write_text(space)  # so that no answer to these random frames is a grasp
@@ -191,12 +192,39 @@ def test_the_examples_are_served_and_health_names_them(body, tmp_path):
     space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("closed: 0.0", "closed: -99")
     (tmp_path / "open.yaml").write_text(space)
     gate = f"gate:={EXAMPLES}/travel_gate.py:TravelGate"
-    with serving("--action-space", tmp_path / "open.yaml", gate) as url:
+    pruning = f"pruning:={EXAMPLES}/pruning_method.py:MostChanged"
+    with serving("--action-space", tmp_path / "open.yaml", gate, pruning) as url:
         replies = [post(url, body | {"state": STATE + np.eye(8)[0] * x_m}) for x_m in (0, 0.08, 0.09)]
         health = requests.get(f"{url}/health").json()
     seen = [(reply.headers["X-Pruned"], reply.headers["X-Reason"]) for reply in replies]
     assert seen == [("false", "warm_up"), ("true", "fast"), ("false", "slow")]
     assert re.fullmatch(r"travel_gate\.py:TravelGate@\w{12}", health["gate"])
+    assert re.fullmatch(r"pruning_method\.py:MostChanged@\w{12}", health["pruning"])
+
+
+def test_what_a_pruning_method_remembers_of_one_client_is_safe_from_another(micro, frames):
+    names = {"gate": f"{EXAMPLES}/travel_gate.py:TravelGate", "pruning": f"{EXAMPLES}/pruning_method.py:MostChanged"}
+    served = PolicyServer(Policy.load(micro, "cpu", pruning=names["pruning"]), resolve(names))
+
+    def kept(client, frame, x_m):
+        seen = {"client": client, "full_image": frame, "instruction": "cube on plate", "state": np.eye(8)[0] * x_m}
+        return served.act(wire.read_body(json_numpy.dumps(seen).encode())[0], "", 0)[0].kept
+
+    third = 255 - frames[0]
+    assert kept("alone", frames[0], 0) is None
+    alone = kept("alone", frames[1], 0.1)
+    assert kept("a", frames[0], 0) is kept("b", third, 0) is None
+    assert kept("a", frames[1], 0.1) == alone != kept("b", frames[1], 0.1)
+
+
+def test_a_pruning_methods_mistake_is_not_blamed_on_the_request(micro, body, tmp_path):
+    text = "from adp_ros.policy.pruning import PruningMethod\nclass Mine(PruningMethod):\n    select = id\n"
+    text += "from adp_ros.control import Gate\nclass Always(Gate):\n    prune = True\n    observe = lambda *_: None\n"
+    (tmp_path / "mine.py").write_text(text)
+    names = {"gate": f"{tmp_path}/mine.py:Always", "pruning": f"{tmp_path}/mine.py:Mine"}
+    served = PolicyServer(Policy.load(micro, "cpu", pruning=names["pruning"]), resolve(names))
+    with pytest.raises(server.ServerError, match=r"Mine\.select returned"):
+        served.act(wire.read_body(json_numpy.dumps(body).encode())[0], "", 0)
 
 
 def test_a_missing_gate_or_pruning_method_is_refused_before_the_model_loads(tmp_path, capsys):
@@ -222,6 +250,7 @@ def test_views_come_from_the_request(micro, frames):
         ask(full_image=frames[0], left_wrist=frames[1], right_wrist=frames[1])
 
 
+@pytest.mark.slow
 def test_the_official_actions_come_over_http(shared, oracle_checkpoint):
     cases = json.loads((shared / "oracle/cases.json").read_text())["cases"]
     cases = [case for case in cases if case["variant"] == "small" and not case["kept"] and case["center_crop"]]

@@ -20,11 +20,13 @@ NEW_EPISODE_S = 10.0  # of silence
 WARM_UP_FRAME_SIZE = (224, 224)  # what OFT's clients send
 WARM_UP_INSTRUCTION = "take action"
 
+ClientKey = tuple[str, str, str]  # the address, the `client` field and the instruction
+
 logger = logging.getLogger(__name__)
 
 
-class GateError(Exception):
-    """A gate failed. Unlike an AdpError, this is never the request's fault."""
+class ServerError(Exception):
+    """The gate, the pruning method or the model failed. Unlike an AdpError, this is not the request's fault."""
 
 
 @dataclass
@@ -45,7 +47,7 @@ class PolicyServer:
         self._keeps = assembly.keeps_in_use(settings, policy.action_space)
         self._gate_needs_state = needs_state(assembly.make_gate(settings))
         self._code_in_use = assembly.code_in_use(settings)  # A file that is edited later is not what runs.
-        self._clients: dict[tuple[str, str, str], Client] = {}  # the least recently used first
+        self._clients: dict[ClientKey, Client] = {}  # the least recently used first
         self._has_warned_of_state = False
 
     def warm_up(self) -> None:
@@ -68,19 +70,31 @@ class PolicyServer:
         images = self._images(fields)
         instruction = _instruction(fields)
         proprio = self._proprio(fields)
-        if self._settings.gate == "off":  # No call is ever pruned, so nothing has to be remembered.
-            return self._predict(self._policy.session(), images, instruction, proprio, 1.0), "off"
-        state = self._state(fields) if self._gate_needs_state else proprio
-
-        # The client is put back only after its answer, so one whose call fails halfway begins afresh.
+        is_gated = self._settings.gate != "off"
+        state = self._state(fields) if is_gated and self._gate_needs_state else proprio
         key = (address, str(fields.get("client"))[:MAX_NAME_CHARACTERS], instruction)
-        client = self._clients.pop(key, None)
         try:
-            if client is None or now_s - client.asked_s > NEW_EPISODE_S:
-                client = self._new_client(now_s)
-            prune, reason = client.gate.decide(state)
-        except AdpError as error:
-            raise GateError(error) from error
+            if is_gated:
+                return self._act_gated(key, images, instruction, proprio, state, now_s)
+            # No call is ever pruned, so nothing has to be remembered.
+            return self._predict(self._policy.session(), images, instruction, proprio, 1.0), "off"
+        except AdpError as error:  # Every field has passed its check by now.
+            raise ServerError(error) from error
+
+    def _act_gated(
+        self,
+        key: ClientKey,
+        images: list[Array],
+        instruction: str,
+        proprio: Array | None,
+        state: Array | None,
+        now_s: float,
+    ) -> tuple[Prediction, str]:
+        # The client is put back only after its answer, so one whose call fails halfway begins afresh.
+        client = self._clients.pop(key, None)
+        if client is None or now_s - client.asked_s > NEW_EPISODE_S:
+            client = self._new_client(now_s)
+        prune, reason = client.gate.decide(state)
         keep = self._keeps[-1] if prune else 1.0
         prediction = self._predict(client.session, images, instruction, proprio, keep)
         client.gate.answered(prediction.actions)
