@@ -10,13 +10,14 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 
 QUALITY = 95
-FRAME_SIZE = (640, 480)  # of every frame in the graph
+FRAME_SIZE = (640, 480)  # the width and height of every frame in the graph
 MAX_FRAME_SIDE = 8192
 
 
 def resize(frame: Array) -> Array:
     """To the size of every frame in the graph, whatever its aspect ratio."""
-    if frame.shape[1::-1] == FRAME_SIZE:
+    height, width = frame.shape[:2]
+    if (width, height) == FRAME_SIZE:
         return frame
     return cv2.resize(frame, FRAME_SIZE, interpolation=cv2.INTER_AREA)
 
@@ -28,7 +29,8 @@ def encode(frame: Array, quality: int = QUALITY) -> bytes:
 
 def decode(jpeg: bytes) -> Array:
     try:
-        if max(simplejpeg.decode_jpeg_header(jpeg)[:2]) > MAX_FRAME_SIDE:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
+        if max(height, width) > MAX_FRAME_SIDE:
             raise ValueError(f"it is over {MAX_FRAME_SIDE} pixels a side")
         frame: Array = simplejpeg.decode_jpeg(jpeg, fastdct=True, fastupsample=False)
     except ValueError as error:

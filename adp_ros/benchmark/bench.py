@@ -1,9 +1,13 @@
-"""Time our pass against stock OFT: the same weights and frames, in turn, from frame in to actions out."""
+"""Time our pass against stock OFT: the same weights and frames, in turn, from frame in to actions out.
+
+Stock always prunes with ADP. Another pruning method is timed against that at the same `keep`, and its actions are
+compared with stock's on the tokens that the method chose.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,141 +15,190 @@ import torch
 from adp_ros.benchmark import hardware, stock, synthetic
 from adp_ros.benchmark.flops import counted_flops
 from adp_ros.control.poses import Array
-from adp_ros.policy import Policy, Prediction
+from adp_ros.policy import Policy, Prediction, Session
 from adp_ros.policy.engine import make_engine
 from adp_ros.policy.memory import weight_bytes
 from adp_ros.policy.model import Model
 from adp_ros.policy.precision import Precision
-from adp_ros.policy.pruning import nearly_same, view_quotas
+from adp_ros.policy.pruning import PruningMethod, nearly_same, view_quotas
 from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
 from adp_ros.policy.weights import empty_model, fill, stored_tensors
 
-BASELINES = {"full": "stock", "pruned": "stock_pruned"}
-OBSERVATIONS = 3  # taken in turn, so that a graph that ignored its inputs would disagree with stock
-MIN_RUNS, MAX_RUNS, BUDGET_S = 3, 300, 15.0  # when the number of runs is not given
+BASELINES = {"full": "stock", "pruned": "stock_pruned"}  # each of our variants, and the one that it is compared with
+SAMPLES = 3  # taken in turn, so that a graph that ignored its inputs would disagree with stock
+# These three apply when the number of runs is not given.
+MIN_RUNS = 3
+MAX_RUNS = 300
+BUDGET_S = 15.0
 
-Observation = tuple[list[Array], Array | None]  # frames, and normalised proprio
+
+class BenchInput(NamedTuple):
+    frames: list[Array]
+    proprio: Array | None  # normalised
+
+
+Variants = dict[str, Callable[[BenchInput], Prediction]]
+Results = dict[str, list[Prediction]]  # each variant's runs
 
 
 class Bench:
-    def __init__(self, model: Model, text: Text, instruction: str, keep: float, runs: int | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        text: Text,
+        instruction: str,
+        method_class: type[PruningMethod],
+        keep: float,
+        runs: int | None,
+    ) -> None:
         """`model` has exact weights, which stock shares."""
-        self._model, self._text, self._instruction, self._keep, self._runs = model, text, instruction, keep, runs
+        self._model = model
+        self._text = text
+        self._instruction = instruction
+        self._method_class = method_class
+        self._keeps = {"full": 1.0, "pruned": keep}
+        self._runs = runs
         self._token_ids = text.token_ids(instruction)
         self._stock = stock.Stock(model.shape, stored_tensors(model))
         self.ceilings = hardware.ceilings(model.device, model.llama.embed_tokens.dtype)
 
-    def tables(self, precision: Precision, compile: bool, views: Sequence[int]) -> Iterator[dict[str, Any]]:
+    def tables(self, precision: Precision, compile: bool, view_counts: Sequence[int]) -> Iterator[dict[str, Any]]:
         """Our policy gets no statistics, so that errors are in the model's own range of -1 to 1."""
         shape = self._model.shape
         model = fill(empty_model(shape), self._model.get_parameter, self._model.device, precision)
-        actions, proprio = Quantiles.unchanged(ACTION_VALUES), Quantiles.unchanged(shape.proprio_values)
-        engine = make_engine(model, precision, compile)
-        policy = Policy(engine, self._text, actions, proprio, None, Adp)
-        for count in views:
+        actions = Quantiles.unchanged(ACTION_VALUES)
+        proprio = Quantiles.unchanged(shape.proprio_values)
+        engine = make_engine(model, precision, compile and self._method_class.static_shapes)
+        policy = Policy(engine, self._text, actions, proprio, None, self._method_class)
+        for views in view_counts:
             hardware.forget_peak(model.device)
-            table = self._table(policy, precision, count)
+            table = self._table(policy.session(), precision, views)
             # Runners are made before the timed calls, so those were all on the path that the engine is on now.
             table["path"] = "compiled" if engine.is_compiled else "plain"
             table["fallback"] = engine.fallback_reason
             yield table
 
-    def _table(self, policy: Policy, precision: Precision, views: int) -> dict[str, Any]:
-        shape, rng = self._model.shape, np.random.default_rng(0)
-        observations = [
-            (synthetic.frames(views, rng), rng.uniform(-1, 1, shape.proprio_values) if shape.proprio_values else None)
-            for _ in range(OBSERVATIONS)
-        ]
-        keeps = {"full": 1.0, "pruned": self._keep}
-        quotas = {name: view_quotas(keep, views, shape.view_tokens, None) for name, keep in keeps.items()}
+    def _table(self, session: Session, precision: Precision, views: int) -> dict[str, Any]:
+        samples = self._samples(views)
+        first_calls_s = self._warm_up_s(session, _of_another_length(self._instruction), views)
+        new_instruction_s = self._warm_up_s(session, self._instruction, views)
+        variants: Variants = {}
+        for name, keep in self._keeps.items():
+            self._run_stock(keep, samples[0])  # its first call is slow too
+            variants[BASELINES[name]] = partial(self._run_stock, keep)
+        for name, keep in self._keeps.items():
+            variants[name] = partial(self._run_ours, session, keep)
+        results = self._interleave(variants, samples)
 
-        def ours(name: str, observation: Observation, instruction: str = self._instruction) -> Prediction:
-            return policy.predict(observation[0], instruction, observation[1], keeps[name])
-
-        def theirs(name: str, observation: Observation) -> Prediction:
-            return self._stock.predict(observation[0], self._token_ids, observation[1], quotas[name])
-
-        def ready_s(instruction: str) -> float:
-            return sum(sum(ours(name, observations[0], instruction).stages_s.values()) for name in keeps)
-
-        first_calls_s = ready_s(self._instruction.partition(" ")[2] or f"{self._instruction} {self._instruction}")
-        new_instruction_s = ready_s(self._instruction)
-        for name in keeps:
-            theirs(name, observations[0])
-        variants: dict[str, Callable[[Observation], Prediction]] = {
-            **{BASELINES[name]: partial(theirs, name) for name in keeps},
-            **{name: partial(ours, name) for name in keeps},
-        }
-        results = self._interleave(variants, observations)
         table: dict[str, Any] = {"views": views, "dtype": precision.name, "runs": len(results["full"])}
         table |= _timings(results)
-        table["speedup"] = {name: table["median_ms"][BASELINES[name]] / table["median_ms"][name] for name in keeps}
-        table |= self._agreement(results, observations, precision)
-        if not precision.lossy:  # whose ceilings are other ones
-            for name in keeps:
-                floor_ms = self._floor_ms(counted_flops(shape, views, len(self._token_ids), quotas[name]), precision)
-                table.setdefault("floor_ms", {})[name] = floor_ms
-                table.setdefault("floor_share", {})[name] = floor_ms / table["median_ms"][name]
-        return table | {
-            "first_calls_s": first_calls_s,
-            "new_instruction_s": new_instruction_s,
-            "weights_gb": weight_bytes(self._model, precision) / 1e9,
-            "peak_memory_gb": hardware.peak_memory_gb(self._model.device),
-        }
+        median_ms = table["median_ms"]
+        table["speedup"] = {name: median_ms[baseline] / median_ms[name] for name, baseline in BASELINES.items()}
+        table["sequence"] = {name: float(np.mean([run.sequence for run in results[name]])) for name in BASELINES}
+        table |= self._agreement(results, samples, precision)
+        if not precision.lossy:  # the ceilings were not measured in 8 bits
+            floor_ms = {name: self._floor_ms(views, keep, precision) for name, keep in self._keeps.items()}
+            table["floor_ms"] = floor_ms
+            table["floor_share"] = {name: floor_ms[name] / median_ms[name] for name in floor_ms}
+        table["first_calls_s"] = first_calls_s
+        table["new_instruction_s"] = new_instruction_s
+        table["weights_gb"] = weight_bytes(self._model, precision) / 1e9
+        table["peak_memory_gb"] = hardware.peak_memory_gb(self._model.device)
+        return table
 
-    def _interleave(
-        self, variants: dict[str, Callable[[Observation], Prediction]], observations: Sequence[Observation]
-    ) -> dict[str, list[Prediction]]:
-        results: dict[str, list[Prediction]] = {name: [] for name in variants}
-        end_s, rng = time.perf_counter() + BUDGET_S, np.random.default_rng(0)
+    def _samples(self, views: int) -> list[BenchInput]:
+        rng = np.random.default_rng(0)
+        proprio_values = self._model.shape.proprio_values
+        samples = []
+        for _ in range(SAMPLES):
+            frames = synthetic.frames(views, rng)
+            proprio = rng.uniform(-1, 1, proprio_values) if proprio_values else None
+            samples.append(BenchInput(frames, proprio))
+        return samples
+
+    def _warm_up_s(self, session: Session, instruction: str, views: int) -> float:
+        started_s = time.perf_counter()
+        session.warm_up(instruction, list(self._keeps.values()), views=views)
+        return time.perf_counter() - started_s
+
+    def _run_ours(self, session: Session, keep: float, sample: BenchInput) -> Prediction:
+        return session.predict(sample.frames, self._instruction, sample.proprio, keep)
+
+    def _run_stock(self, keep: float, sample: BenchInput) -> Prediction:
+        quotas = view_quotas(keep, len(sample.frames), self._model.shape.view_tokens, None)
+        return self._stock.predict(sample.frames, self._token_ids, sample.proprio, quotas)
+
+    def _interleave(self, variants: Variants, samples: Sequence[BenchInput]) -> Results:
+        results: Results = {name: [] for name in variants}
+        end_s = time.perf_counter() + BUDGET_S
+        rng = np.random.default_rng(0)
         for run in range(self._runs or MAX_RUNS):
             if not self._runs and run >= MIN_RUNS and time.perf_counter() > end_s:
                 break
+            sample = samples[run % len(samples)]
             for name in rng.permutation(list(variants)):  # so that none always inherits the same caches and clocks
-                results[name].append(variants[name](observations[run % len(observations)]))
+                results[name].append(variants[name](sample))
         return results
 
-    def _agreement(
-        self, results: dict[str, list[Prediction]], observations: Sequence[Observation], precision: Precision
-    ) -> dict[str, Any]:
-        """Of every timed call. Rounding can swap tokens whose scores tie; stock then runs again, on our choice."""
-        errors, shared, alike = dict.fromkeys(BASELINES, 0.0), 1.0, True
-        redone: dict[tuple[int, ...], Array] = {}
+    def _agreement(self, results: Results, samples: Sequence[BenchInput], precision: Precision) -> dict[str, Any]:
+        """Of every timed call. Where we kept other tokens than stock did, stock runs again on our choice."""
+        errors = dict.fromkeys(BASELINES, 0.0)
+        shared_tokens = 1.0
+        same_choice = True
+        stock_reruns: dict[tuple[int, tuple[int, ...]], Array] = {}
         for name, baseline in BASELINES.items():
-            for run, (got, wanted) in enumerate(zip(results[name], results[baseline], strict=True)):
-                actions, key = wanted.actions, (run % len(observations), *(got.kept or []))
-                if got.kept and wanted.kept and got.kept != wanted.kept:
-                    shared = min(shared, float(np.isin(got.kept, wanted.kept).mean()))
-                    alike = alike and nearly_same(got.kept, wanted.kept)
-                    if key not in redone:
-                        redone[key] = self._stock_on(observations[key[0]], got.kept)
-                    actions = redone[key]
-                errors[name] = max(errors[name], float(np.abs(got.actions - actions).max()))
-        agrees = (precision.lossy or max(errors.values()) <= precision.tolerance) and alike
-        return {"action_error": errors, "shared_tokens": shared, "agrees": agrees}
+            for run, (ours, theirs) in enumerate(zip(results[name], results[baseline], strict=True)):
+                stock_actions = theirs.actions
+                if ours.kept and theirs.kept and ours.kept != theirs.kept:
+                    shared_tokens = min(shared_tokens, float(np.isin(ours.kept, theirs.kept).mean()))
+                    same_choice = same_choice and nearly_same(ours.kept, theirs.kept)
+                    sample_index = run % len(samples)
+                    key = (sample_index, tuple(ours.kept))
+                    if key not in stock_reruns:
+                        stock_reruns[key] = self._stock_actions_on(samples[sample_index], ours.kept)
+                    stock_actions = stock_reruns[key]
+                errors[name] = max(errors[name], float(np.abs(ours.actions - stock_actions).max()))
+        agrees = precision.lossy or max(errors.values()) <= precision.tolerance
+        if self._method_class is Adp:  # only ADP is meant to choose stock's tokens
+            agrees = agrees and same_choice
+        return {"action_error": errors, "shared_tokens": shared_tokens, "agrees": agrees}
 
-    def _stock_on(self, observation: Observation, kept: list[int]) -> Array:
-        visual = self._stock.encode_images(
-            [stock.preprocess(frame, self._model.shape.image_size) for frame in observation[0]]
-        )
-        return self._stock.act(visual, torch.tensor(kept), self._token_ids, observation[1]).cpu().numpy()
+    def _stock_actions_on(self, sample: BenchInput, kept: list[int]) -> Array:
+        images = [stock.preprocess(frame, self._model.shape.image_size) for frame in sample.frames]
+        visual = self._stock.encode_images(images)
+        return self._stock.act(visual, torch.tensor(kept), self._token_ids, sample.proprio).cpu().numpy()
 
-    def _floor_ms(self, flops: int, precision: Precision) -> float:
+    def _floor_ms(self, views: int, keep: float, precision: Precision) -> float:
         """The longer of reading each weight once and doing the products, at the measured ceilings."""
+        shape = self._model.shape
+        quotas = view_quotas(keep, views, shape.view_tokens, None)
+        flops = counted_flops(shape, views, len(self._token_ids), quotas)
         read_bytes = weight_bytes(self._model, precision) - self._model.llama.embed_tokens.nbytes
-        return max(read_bytes / self.ceilings["gb_s"] / 1e6, flops / self.ceilings["tflop_s"] / 1e9)
+        reading_ms = read_bytes / self.ceilings["gb_s"] / 1e6
+        computing_ms = flops / self.ceilings["tflop_s"] / 1e9
+        return max(reading_ms, computing_ms)
 
 
-def _timings(results: dict[str, list[Prediction]]) -> dict[str, Any]:
+def _of_another_length(instruction: str) -> str:
+    """Made of the same words, since a small checkpoint knows no others."""
+    _, _, without_first_word = instruction.partition(" ")
+    return without_first_word or f"{instruction} {instruction}"
+
+
+def _timings(results: Results) -> dict[str, Any]:
     """The stages are those of the median run, since medians of stages would not add up."""
     timings: dict[str, Any] = {"median_ms": {}, "p99_ms": {}, "stages_ms": {}}
     for name, predictions in results.items():
         runs = sorted((prediction.stages_s for prediction in predictions), key=lambda run: sum(run.values()))
-        middle = runs[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
-        stages_ms = {stage: float(np.mean([run[stage] for run in middle])) * 1e3 for stage in runs[0]}
-        timings["stages_ms"][name], timings["median_ms"][name] = stages_ms, sum(stages_ms.values())
-        timings["p99_ms"][name] = float(np.percentile([sum(run.values()) for run in runs], 99)) * 1e3
+        middle_runs = runs[(len(runs) - 1) // 2 : len(runs) // 2 + 1]  # two if their number is even
+        stages_ms = {}
+        for stage in runs[0]:
+            stages_ms[stage] = float(np.mean([run[stage] for run in middle_runs])) * 1e3
+        totals_s = [sum(run.values()) for run in runs]
+        timings["stages_ms"][name] = stages_ms
+        timings["median_ms"][name] = sum(stages_ms.values())
+        timings["p99_ms"][name] = float(np.percentile(totals_s, 99)) * 1e3
     return timings

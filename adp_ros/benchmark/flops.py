@@ -18,7 +18,8 @@ def mean_llm_flops(shape: Shape, sequence: int, views: int, keep: float, pruned_
         )
     if not 0 <= pruned_share <= 1:
         raise AdpError(f"The pruned share is {pruned_share}; give a number from 0 to 1.")
-    dropped = visual - sum(view_quotas(keep, views, shape.view_tokens, None) or [visual])
+    quotas = view_quotas(keep, views, shape.view_tokens, None)
+    dropped = 0 if quotas is None else visual - sum(quotas)
     return (1 - pruned_share) * shape.llm_flops(sequence) + pruned_share * shape.llm_flops(sequence - dropped)
 
 

@@ -10,6 +10,10 @@ import torch
 
 from adp_ros.policy.linear import linear
 
+COPY_BYTES = 1 << 28  # larger than any cache
+TRIALS = 10
+GPU_REPEATS = 20  # in one trial: enough to hide the wait for the result
+
 
 def describe(device: torch.device) -> dict[str, Any]:
     cpu = torch.cpu.get_capabilities()["cpu_name"]
@@ -26,7 +30,7 @@ def ceilings(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
     """The best rates seen for a large product and a large copy, on random values, which run slower than zeros."""
     side = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(side, side, dtype=dtype, device=device)
-    source = matrix.flatten().repeat((1 << 28) // matrix.nbytes + 1)  # larger than any cache
+    source = matrix.flatten().repeat(COPY_BYTES // matrix.nbytes + 1)
     target = torch.empty_like(source)
     return {
         "tflop_s": 2 * side**3 / _best_s(lambda: linear(matrix, matrix), device) / 1e12,
@@ -48,11 +52,12 @@ def forget_peak(device: torch.device) -> None:
 
 
 def _best_s(work: Callable[[], torch.Tensor], device: torch.device) -> float:
-    repeats, times_s = 20 if device.type == "cuda" else 1, []  # on a GPU, enough to hide the wait
-    for _ in range(10):
+    repeats = GPU_REPEATS if device.type == "cuda" else 1
+    times_s = []
+    for _ in range(TRIALS):
         started_s = time.perf_counter()
         for _ in range(repeats):
             result = work()
-        result.flatten()[0].item()
+        result.flatten()[0].item()  # waits for the device
         times_s.append((time.perf_counter() - started_s) / repeats)
     return min(times_s)

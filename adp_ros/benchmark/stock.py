@@ -24,7 +24,7 @@ from adp_ros.policy import Prediction
 from adp_ros.policy.checkpoint import HEAD, PROPRIO
 from adp_ros.policy.pruning import Quotas
 from adp_ros.policy.shape import ACTION_TOKENS, ACTION_VALUES, Shape, TowerShape
-from adp_ros.policy.stopwatch import Stopwatch
+from adp_ros.policy.stage_timer import StageTimer
 from adp_ros.policy.weights import LLAMA, TOWERS
 
 # From transformers' names, in its older and newer spellings, to the checkpoint's.
@@ -52,8 +52,9 @@ def preprocess(frame: Array, size: int) -> Array:
         resized = [np.asarray(plane.resize((size, size), Image.Resampling.LANCZOS)) for plane in planes]
         frame = np.stack(resized, axis=-1).round().clip(0, 255).astype(np.uint8)
     side = np.sqrt(np.float32(0.9))
-    at = (size - 1) * (1 - side) / 2 + np.arange(size, dtype=np.float32) * side
-    low, share = at.astype(int), at % 1
+    positions = (size - 1) * (1 - side) / 2 + np.arange(size, dtype=np.float32) * side
+    low = positions.astype(int)
+    share = positions % 1
     image = frame * np.float32(1 / 255)
     image = image[:, low] + (image[:, low + 1] - image[:, low]) * share[:, None]
     image = image[low] + (image[low + 1] - image[low]) * share[:, None, None]
@@ -63,7 +64,8 @@ def preprocess(frame: Array, size: int) -> Array:
 class Stock:
     def __init__(self, shape: Shape, tensors: Mapping[str, Tensor]) -> None:
         """`tensors` has the checkpoint's names. They are used in place, so no weight is held twice."""
-        self.shape, self._tensors = shape, tensors
+        self.shape = shape
+        self._tensors = tensors
         self._embeddings = tensors[f"{LLAMA}.embed_tokens.weight"]
         self._towers = [self._tower(name, tower) for name, tower in zip(TOWERS, shape.towers, strict=True)]
         config = _config(
@@ -104,8 +106,11 @@ class Stock:
                 name = re.sub(pattern, replacement, name)
             if re.match("mask_token|(post_)?layernorm", name):  # never run
                 return self._embeddings.new_zeros(like.shape)
-            if part := re.search(r"attn\.([qkv])\.", name):
-                return self._tensors[f"{prefix}.{name.replace(part[0], 'attn.qkv.')}"].chunk(3)["qkv".index(part[1])]
+            projection = re.search(r"attn\.([qkv])\.", name)
+            if projection:
+                fused_name = name.replace(projection[0], "attn.qkv.")
+                thirds = self._tensors[f"{prefix}.{fused_name}"].chunk(3)
+                return thirds["qkv".index(projection[1])]
             value = self._tensors[f"{prefix}.{name}"]
             if name == "pos_embed":  # transformers gives the class token a position too; OFT's is zero
                 return F.pad(value, (0, 0, 1, 0)) if tower.prefix_tokens else value[0]
@@ -126,18 +131,20 @@ class Stock:
         self, frames: Sequence[Array], token_ids: list[int], proprio: Array | None, quotas: Quotas | None
     ) -> Prediction:
         """Frames in, normalised actions out, with ADP if there are quotas. `proprio` is normalised too."""
-        started_s, stopwatch = time.perf_counter(), Stopwatch(self._embeddings.device)
-        end_stage = stopwatch.start()
+        started_s = time.perf_counter()
+        timer = StageTimer(self._embeddings.device)
+        timer.start()
         images = [preprocess(frame, self.shape.image_size) for frame in frames]
-        end_stage("preprocessing")
+        timer.end_stage("preprocessing")
         visual = self.encode_images(images)
-        end_stage("vision")
+        timer.end_stage("vision")
         kept = None if quotas is None else self.select_tokens(visual, token_ids, quotas)
-        end_stage("scoring")
+        timer.end_stage("scoring")
         actions = self.act(visual, kept, token_ids, proprio)
-        end_stage("llm")
-        on_host = actions.cpu().numpy(), None if kept is None else kept.tolist()
-        return Prediction(*on_host, stopwatch.stages_s(started_s))
+        timer.end_stage("llm")
+        host_actions = actions.cpu().numpy()
+        host_kept = None if kept is None else kept.tolist()
+        return Prediction(host_actions, host_kept, timer.stages_s(started_s))
 
     def encode_images(self, images: Sequence[Array]) -> Tensor:
         """Preprocessed views to visual tokens. As in OFT, they are normalised on the CPU."""
@@ -146,20 +153,25 @@ class Stock:
             features = []
             for model, tower in zip(self._towers, self.shape.towers, strict=True):
                 pixels = (torch.from_numpy(image) / 255 - torch.tensor(tower.mean)) / torch.tensor(tower.std)
-                states = [model.embeddings(pixels.permute(2, 0, 1)[None].contiguous().to(self._embeddings))]
+                pixels = pixels.permute(2, 0, 1)[None].contiguous().to(self._embeddings)
+                states = [model.embeddings(pixels)]
+                is_dino = tower.prefix_tokens > 0
+                options = {} if is_dino else {"attention_mask": None}
                 for block in next(model.encoder.children()):
-                    states.append(block(states[-1]) if tower.prefix_tokens else block(states[-1], attention_mask=None))
+                    states.append(block(states[-1], **options))
                 features.append(states[tower.blocks][:, tower.prefix_tokens :])
             views.append(torch.cat(features, dim=2))
         x = self._linear("projector.fc1", torch.cat(views, dim=1))
-        return self._linear("projector.fc3", F.gelu(self._linear("projector.fc2", F.gelu(x))))
+        x = self._linear("projector.fc2", F.gelu(x))
+        return self._linear("projector.fc3", F.gelu(x))
 
     def select_tokens(self, visual: Tensor, token_ids: list[int], quotas: Quotas) -> Tensor:
         """ADP as published: every text query against every visual key, in each head."""
         layer = self._llama.model.layers[0]
         q = layer.self_attn.q_proj(layer.input_layernorm(self._embed(token_ids)))
         k = layer.self_attn.k_proj(layer.input_layernorm(visual))
-        q, k = (part[0].unflatten(-1, (self.shape.heads, -1)).transpose(0, 1) for part in (q, k))
+        q = q[0].unflatten(-1, (self.shape.heads, -1)).transpose(0, 1)
+        k = k[0].unflatten(-1, (self.shape.heads, -1)).transpose(0, 1)
         scores = (q @ k.mT / math.sqrt(q.shape[-1])).mean(dim=(0, 1)).view(len(quotas), -1)
         best = [scores[i].topk(quota).indices + i * self.shape.view_tokens for i, quota in enumerate(quotas)]
         return torch.cat(best).sort().values

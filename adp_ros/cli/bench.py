@@ -7,8 +7,10 @@ from typing import Any
 from adp_ros.cli.options import add_settings, count, read_settings
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.plugins import PRUNING_METHODS
 
-STAGES = ("preprocessing", "vision", "scoring", "llm", "other")
+DEFAULT_KEEP = 0.5
+STAGE_HEADINGS = {"preprocessing": "prepare", "vision": "vision", "scoring": "scoring", "llm": "llm", "other": "other"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--views", type=int, choices=(1, 2), help="default: 1")
     parser.add_argument("--runs", type=count, help="of each variant (default: what fits in 15 s, from 3 to 300)")
     parser.add_argument("--all", action="store_true", help="both view counts, and the device's 8-bit modes too")
-    add_settings(parser, "keep", "compute", "dtype", "threads")
+    add_settings(parser, "pruning", "keep", "compute", "dtype", "threads")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -33,35 +35,45 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.policy.precision import PRECISIONS, available, choose_device, choose_precision
 
     torch.set_num_threads(settings.threads or torch.get_num_threads())
-    device, name = choose_device(settings.compute), settings.checkpoint or str(BUNDLED_POLICY)
+    method_class = PRUNING_METHODS.load(settings.pruning)
+    keep = settings.keep or DEFAULT_KEEP
+    device = choose_device(settings.compute)
     chosen = choose_precision(settings.dtype, device)
     exact = PRECISIONS["bfloat16"] if chosen.lossy else chosen
-    precisions = [exact, *(p for p in available(device) if p.lossy and p.dtype == exact.dtype)]
-    keep, errors = settings.keep or 0.5, []
+    if options.all:
+        lossy = [precision for precision in available(device) if precision.lossy and precision.dtype == exact.dtype]
+        precisions = [exact, *lossy]
+        view_counts = [1, 2]
+    else:
+        precisions = [chosen]
+        view_counts = [options.views or 1]
+
     tables: list[dict[str, Any]] = []
+    errors = []
     with Console(stderr=True).status("Loading") as status, torch.inference_mode():
-        model, text, instruction = synthetic.model_to_time(name, device, exact)
+        model, text, instruction = synthetic.model_to_time(settings.checkpoint or str(BUNDLED_POLICY), device, exact)
         with memory.explained(model, device):
-            bench = Bench(model, text, settings.instruction or instruction, keep, options.runs)
-        for precision in precisions if options.all else [chosen]:
+            bench = Bench(model, text, settings.instruction or instruction, method_class, keep, options.runs)
+        for precision in precisions:
+            status.update(f"Timing {precision.name}")
             try:
                 with memory.explained(model, device):
-                    status.update(f"Timing {precision.name}")
-                    views = (1, 2) if options.all else (options.views or 1,)
-                    tables += bench.tables(precision, settings.compile, views)
+                    tables.extend(bench.tables(precision, settings.compile, view_counts))
             except (AdpError, RuntimeError) as error:  # the tables that are done are still worth having
                 if not tables:
                     raise
                 errors.append(f"{precision.name} failed: {error}")
             gc.collect()  # compiled layers refer to themselves, and would keep their weights
-    errors += [f"{t['views']} view(s) in {t['dtype']} disagree with stock." for t in tables if not t["agrees"]]
+
     for table in tables:
+        conditions = f"{table['views']} view(s) in {table['dtype']}"
+        if not table["agrees"]:
+            errors.append(f"{conditions} disagree with stock.")
         if table["fallback"]:
-            errors.append(
-                f"{table['views']} view(s) in {table['dtype']} were timed on the plain path. {table['fallback']}"
-            )
+            errors.append(f"{conditions} were timed on the plain path. {table['fallback']}")
     return {
         "checkpoint": settings.checkpoint or "bundled",
+        "pruning": PRUNING_METHODS.identify(settings.pruning),
         "keep": keep,
         "hardware": hardware.describe(device) | bench.ceilings,
         "median_ms": tables[0]["median_ms"],
@@ -76,25 +88,39 @@ def describe(result: dict[str, Any]) -> str:
         f"{machine['device']}, {machine['threads']} CPU threads, torch {machine['torch']}; "
         f"at best {machine['tflop_s']:.2f} TFLOP/s and {machine['gb_s']:.0f} GB/s"
     ]
+    if result["pruning"] != "adp":
+        lines.append(f"`pruned` is {result['pruning']}, and `stock_pruned` is ADP. Errors compare the same tokens.")
     for table in result["tables"]:
-        conditions = f"{table['views']} view(s), {table['dtype']}, keep {result['keep']}, {table['runs']} runs"
-        lines += ["", f"{conditions}, {table['path']} path"]
-        lines.append(_row("ms", "p50", "p99", "prepare", *STAGES[1:], "speed-up", "error", "of floor"))
-        for name, stages_ms in table["stages_ms"].items():
-            times_ms = [table["median_ms"][name], table["p99_ms"][name], *(stages_ms[stage] for stage in STAGES)]
-            cells = [f"{ms:.1f}" for ms in times_ms]
-            if name in table["speedup"]:
-                cells += [f"{table['speedup'][name]:.2f}x", f"{table['action_error'][name]:.1e}"]
-                cells += [f"{table['floor_share'][name]:.0%}"] if "floor_share" in table else []
-            lines.append(_row(name, *cells))
-        peaks = ", ".join(f"{gb:.1f} GB {place}" for place, gb in table["peak_memory_gb"].items())
-        lines += [
-            f"Kept tokens shared with stock: {table['shared_tokens']:.0%}. "
-            f"Ready in {table['first_calls_s']:.2f} s; for a new instruction, {table['new_instruction_s']:.2f} s.",
-            f"Weights: {table['weights_gb']:.2f} GB. Peak, with stock: {peaks}.",
-        ]
-    return "\n".join(lines + (["", result["error"]] if result["error"] else []))
+        lines.append("")
+        lines += _describe_table(table, result["keep"])
+    if result["error"]:
+        lines += ["", result["error"]]
+    return "\n".join(lines)
 
 
-def _row(name: str, *cells: str) -> str:
+def _describe_table(table: dict[str, Any], keep: float) -> list[str]:
+    lines = [
+        f"{table['views']} view(s), {table['dtype']}, keep {keep}, {table['runs']} runs, {table['path']} path",
+        _row("ms", ["p50", "p99", *STAGE_HEADINGS.values(), "speed-up", "error", "of floor"]),
+    ]
+    for name, stages_ms in table["stages_ms"].items():
+        times_ms = [table["median_ms"][name], table["p99_ms"][name]]
+        times_ms += [stages_ms[stage] for stage in STAGE_HEADINGS]
+        cells = [f"{ms:.1f}" for ms in times_ms]
+        if name in table["speedup"]:
+            cells.append(f"{table['speedup'][name]:.2f}x")
+            cells.append(f"{table['action_error'][name]:.1e}")
+            if "floor_share" in table:
+                cells.append(f"{table['floor_share'][name]:.0%}")
+        lines.append(_row(name, cells))
+    peaks = ", ".join(f"{gb:.1f} GB {place}" for place, gb in table["peak_memory_gb"].items())
+    lines.append(
+        f"Kept tokens shared with stock: {table['shared_tokens']:.0%}. "
+        f"Ready in {table['first_calls_s']:.2f} s; for a new instruction, {table['new_instruction_s']:.2f} s."
+    )
+    lines.append(f"Weights: {table['weights_gb']:.2f} GB. Peak, with stock: {peaks}.")
+    return lines
+
+
+def _row(name: str, cells: list[str]) -> str:
     return f"{name:<12}" + "".join(f"{cell:>9}" for cell in cells)

@@ -20,11 +20,14 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.policy.shape import SHAPE_7B
     from adp_ros.policy.weights import read_shape
 
-    shape = SHAPE_7B if options.checkpoint.lower() == "7b" else read_shape(Checkpoint(locate(options.checkpoint)))
+    shape = SHAPE_7B
+    if options.checkpoint.lower() != "7b":
+        shape = read_shape(Checkpoint(locate(options.checkpoint)))
     mean = mean_llm_flops(shape, options.sequence, options.views, options.keep, options.pruned_share)
     return {"tflops": mean / 1e12, "unpruned_tflops": shape.llm_flops(options.sequence) / 1e12}
 
 
 def describe(result: dict[str, Any]) -> str:
-    mean, full = result["tflops"], result["unpruned_tflops"]
+    mean = result["tflops"]
+    full = result["unpruned_tflops"]
     return f"{mean:.3g} TFLOPs a call, against {full:.3g} unpruned: {full / mean:.2f} times fewer."

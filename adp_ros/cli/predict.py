@@ -19,13 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--center-crop", action=argparse.BooleanOptionalAction, help="default: as the action space says, else on"
     )
-    add_settings(parser, *MODEL)
+    add_settings(parser, *MODEL, "pruning")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     import cv2
 
-    settings, images = read_settings(options), []
+    settings = read_settings(options)
+    images = []
     for path in options.image:
         image = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) if path.is_file() else None
         if image is None:
@@ -36,13 +37,21 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     policy = Policy.from_settings(replace(settings, compile=False))  # compiling for one call would only cost time
     space = policy.action_space
-    weights = options.view_weights or (space.view_weights if space else None)
-    crop = (not space or space.center_crop) if options.center_crop is None else options.center_crop
-    out = policy.predict(images, options.instruction, options.proprio, settings.keep or 1.0, weights, crop)
-    return {"actions": out.actions.tolist(), "kept": out.kept}
+    view_weights = options.view_weights
+    if view_weights is None and space:
+        view_weights = space.view_weights
+    center_crop = options.center_crop
+    if center_crop is None:
+        center_crop = space.center_crop if space else True
+    keep = settings.keep or 1.0
+    prediction = policy.predict(images, options.instruction, options.proprio, keep, view_weights, center_crop)
+    return {"actions": prediction.actions.tolist(), "kept": prediction.kept}
 
 
 def describe(result: dict[str, Any]) -> str:
-    header = "".join(f"{name:>10}" for name in ("x", "y", "z", "rx", "ry", "rz", "gripper"))
-    rows = ["".join(f"{value:10.5f}" for value in action) for action in result["actions"]]
-    return "\n".join([header, *rows, f"Kept {len(result['kept']) if result['kept'] else 'all'} visual tokens."])
+    lines = ["".join(f"{name:>10}" for name in ("x", "y", "z", "rx", "ry", "rz", "gripper"))]
+    for action in result["actions"]:
+        lines.append("".join(f"{value:10.5f}" for value in action))
+    kept_count = len(result["kept"]) if result["kept"] else "all"
+    lines.append(f"Kept {kept_count} visual tokens.")
+    return "\n".join(lines)

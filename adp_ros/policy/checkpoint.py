@@ -25,13 +25,14 @@ HUB_FILES = ["*.json", "model*.safetensors", "*_checkpoint.pt", "action_space.ya
 BASE_FILES = ["*.json", "*_prismatic.py", "tokenizer.model"]
 INDEX = "model.safetensors.index.json"
 UNFINISHED = "unfinished"  # what `adp train` needs to resume; gone once the run has ended
-END_BYTES = 1 << 20
+END_BYTES = 1 << 20  # read from each end of a file, for its fingerprint
 REFETCH = "Copy or download the checkpoint again."
 
 
 def locate(name: str | Path, more_files: Sequence[str] = ()) -> Path:
     """The folder for a path or a Hugging Face Hub name."""
-    if folder := checkpoint_folder(name):
+    folder = checkpoint_folder(name)
+    if folder:
         return folder
     import huggingface_hub  # slow to import, and a folder does not need it
 
@@ -53,7 +54,7 @@ class Checkpoint:
                 f"The training in {folder} has not finished. The same `adp train` command resumes it, "
                 "and each step_* folder in there is a checkpoint."
             )
-        if not any(any(folder.glob(pattern)) for pattern in ("config.json", "model*", "lora_adapter")):
+        if not _matching_files(folder, ["config.json", "model*", "lora_adapter"]):
             raise AdpError(
                 f"{folder} is no checkpoint: it has neither config.json nor weights. "
                 "Give the folder that holds them. From a data set, `adp train` makes one."
@@ -63,7 +64,8 @@ class Checkpoint:
         if self._part_files("noisy_action_projector"):
             raise self._diffusion()
         self._open_shards()
-        if not self._open_part(HEAD) and needs_head:
+        has_head = self._open_part(HEAD)
+        if needs_head and not has_head:
             raise AdpError(
                 f"{folder} has no {HEAD}--*_checkpoint.pt. Either that file is missing, or the model predicts "
                 "discrete action tokens, which is not supported. Use a checkpoint with OFT's L1 regression head."
@@ -87,7 +89,9 @@ class Checkpoint:
     def fingerprint(self) -> str:
         """Tells checkpoints apart without reading 15 GB: a hash of each file's size and its two ends."""
         digest = hashlib.sha256()
-        for path in sorted({path for pattern in HUB_FILES for path in self.folder.glob(pattern) if path.is_file()}):
+        for path in _matching_files(self.folder, HUB_FILES):
+            if not path.is_file():
+                continue
             with path.open("rb") as file:
                 digest.update(file.read(END_BYTES))
                 size = file.seek(0, os.SEEK_END)
@@ -118,8 +122,9 @@ class Checkpoint:
                     shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
             except (SafetensorError, OSError) as error:
                 raise self.damaged(file, error) from error
-            if twice := shapes.keys() & self.shapes.keys():
-                raise AdpError(f"{path} repeats {min(twice)} from another shard. {REFETCH}")
+            repeated = shapes.keys() & self.shapes.keys()
+            if repeated:
+                raise AdpError(f"{path} repeats {min(repeated)} from another shard. {REFETCH}")
             self.shapes |= shapes
             self.tensors |= {name: partial(_read_tensor, path, name) for name in shapes}
 
@@ -130,10 +135,11 @@ class Checkpoint:
         files = self._part_files(part)
         if not files:
             return False
-        together = files + self._part_files(HEAD)
-        if len({file.name.partition("--")[2] for file in together}) > 1:
+        names = sorted({file.name for file in files + self._part_files(HEAD)})
+        steps = {name.partition("--")[2] for name in names}
+        if len(steps) > 1:
             raise AdpError(
-                f"{self.folder} mixes training steps: {', '.join(sorted({file.name for file in together}))}. "
+                f"{self.folder} mixes training steps: {', '.join(names)}. "
                 "Keep only the files that were saved with the shards."
             )
         try:
@@ -144,8 +150,16 @@ class Checkpoint:
             raise self.damaged(files[0].name, error) from error
         for key, tensor in state.items():
             name = f"{part}.{key.removeprefix('module.')}"
-            self.shapes[name], self.tensors[name] = tuple(tensor.shape), tensor.detach
+            self.shapes[name] = tuple(tensor.shape)
+            self.tensors[name] = tensor.detach
         return True
+
+
+def _matching_files(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    paths: set[Path] = set()
+    for pattern in patterns:
+        paths.update(folder.glob(pattern))
+    return sorted(paths)
 
 
 def _read_tensor(path: Path, name: str) -> Tensor:

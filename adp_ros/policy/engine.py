@@ -32,7 +32,7 @@ from adp_ros.policy.pruning.checks import (
     state_tensors,
 )
 from adp_ros.policy.self_check import find_disagreement
-from adp_ros.policy.stopwatch import Stopwatch
+from adp_ros.policy.stage_timer import StageTimer
 
 # torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "compiled"))
@@ -65,7 +65,7 @@ class Runner:
         self.prompt = prompt
         self.spec = spec
         self.last_pass: ModelOutputs | None = None  # with the results of each stage, for the self-check
-        self.stopwatch = Stopwatch(model.device)
+        self.timer = StageTimer(model.device)
         self._fitters = [
             fitter(size, model.shape.image_size, spec.center_crop, model.device) for size in spec.frame_sizes
         ]
@@ -94,12 +94,12 @@ class Runner:
         return PruningCall(self.model, visual[0], self.prompt, proprio, self.spec.quotas or whole_views)
 
     def forward(self, inputs: Sequence[Tensor], method: PruningMethod, run_towers: RunTowers = run_in_turn) -> Outputs:
-        end_stage = self.stopwatch.start()
+        self.timer.start()
         pixels, proprio = self.prepare(inputs)
-        end_stage("preprocessing")
+        self.timer.end_stage("preprocessing")
 
         visual = self.model.encode_images(pixels, run_towers)
-        end_stage("vision")
+        self.timer.end_stage("vision")
 
         call = self.pruning_call(visual, proprio)
         answer = None
@@ -108,12 +108,12 @@ class Runner:
             answer = select_checked(method, call)
             # An index out of range would end the CUDA context. The caller refuses the answer once it is on the host.
             kept = answer.clamp(0, len(call.visual) - 1)
-        end_stage("scoring")
+        self.timer.end_stage("scoring")
 
         kept_batch = None if kept is None else kept[None]
         states = self.model.run_llm(visual, kept_batch, self.prompt, proprio)
         actions = self.model.head(states).float()
-        end_stage("llm")
+        self.timer.end_stage("llm")
 
         method.observe(call, kept)
         check_layout_kept(method, self.spec.state_layout, self.model.device)

@@ -20,7 +20,8 @@ class Head(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """(batch, 56, width) to normalised (batch, 8, 7) actions."""
-        x = self.fc1(self.layer_norm1(states.unflatten(1, (-1, ACTION_VALUES)).flatten(2))).relu()
+        steps = states.unflatten(1, (-1, ACTION_VALUES)).flatten(2)  # each step's seven states, side by side
+        x = self.fc1(self.layer_norm1(steps)).relu()
         for block in self.blocks:
             x = x + block(x)
         return self.fc2(self.layer_norm2(x))

@@ -20,14 +20,16 @@ def rotary_table(shape: Shape, length: int, device: torch.device) -> Tensor:
 
 
 def _rotate(x: Tensor, table: Tensor) -> Tensor:
-    (first, second), (cos, sin) = x.chunk(2, dim=-1), table.unbind(1)
+    first, second = x.chunk(2, dim=-1)
+    cos, sin = table.unbind(1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
 
 
 class Layer(nn.Module):
     def __init__(self, shape: Shape, last: bool) -> None:
         super().__init__()
-        self.heads, self.last = shape.heads, last
+        self.heads = shape.heads
+        self.last = last
         self.input_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.qkv = Linear(shape.width, 3 * shape.width, bias=False)
         self.o = Linear(shape.width, shape.width, bias=False)
@@ -36,18 +38,24 @@ class Layer(nn.Module):
         self.down = Linear(shape.mlp_width, shape.width, bias=False)
 
     def forward(self, x: Tensor, table: Tensor) -> Tensor:
-        normed, query_table = self.input_layernorm(x), table
+        normed = self.input_layernorm(x)
         if self.last:  # nothing reads its other rows, so they only supply keys and values
             width = self.o.in_features
             # Flattened, or torch would treat the slice as a batch and copy the weight for it.
-            q = linear(normed[:, READ_OUT].flatten(0, 1), self.qkv.weight[:width]).unflatten(0, (len(x), -1))
+            read_out = normed[:, READ_OUT].flatten(0, 1)
+            q = linear(read_out, self.qkv.weight[:width]).unflatten(0, (len(x), -1))
             k, v = linear(normed, self.qkv.weight[width:]).chunk(2, dim=-1)
-            x, query_table = x[:, READ_OUT], table[READ_OUT]
+            x = x[:, READ_OUT]
+            query_table = table[READ_OUT]
         else:
             q, k, v = self.qkv(normed).chunk(3, dim=-1)
-        q, k, v = (part.unflatten(-1, (self.heads, -1)) for part in (q, k, v))
-        q, k, v = (part.transpose(1, 2) for part in (_rotate(q, query_table), _rotate(k, table), v))
-        x = x + self.o(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+            query_table = table
+        head_shape = (self.heads, -1)
+        q = _rotate(q.unflatten(-1, head_shape), query_table).transpose(1, 2)
+        k = _rotate(k.unflatten(-1, head_shape), table).transpose(1, 2)
+        v = v.unflatten(-1, head_shape).transpose(1, 2)
+        attended = F.scaled_dot_product_attention(q, k, v)
+        x = x + self.o(attended.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.post_attention_layernorm(x)).chunk(2, dim=-1)
         return x + self.down(F.silu(gate) * up)
 

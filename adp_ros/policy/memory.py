@@ -14,14 +14,20 @@ WORKING_SHARE = 0.1  # of the weights, for activations, graphs and the tensor th
 
 
 def weight_bytes(model: Model, precision: Precision) -> int:
-    small = eight_bit_weights(model, precision)
-    return sum(p.numel() * (1 if name in small else precision.dtype.itemsize) for name, p in model.named_parameters())
+    eight_bit = eight_bit_weights(model, precision)
+    total = 0
+    for name, parameter in model.named_parameters():
+        value_bytes = 1 if name in eight_bit else precision.dtype.itemsize
+        total += parameter.numel() * value_bytes
+    return total
 
 
 def free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
         return psutil.virtual_memory().available
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    unclaimed_bytes, _ = torch.cuda.mem_get_info(device)
+    cached_bytes = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return unclaimed_bytes + cached_bytes
 
 
 def check_fit(model: Model, precision: Precision, device: torch.device) -> None:
@@ -50,7 +56,9 @@ def explained(model: Model, device: torch.device) -> Iterator[None]:
 
 
 def _needed_gb(model: Model, device: torch.device) -> dict[str, float]:
-    return {p.name: weight_bytes(model, p) * (1 + WORKING_SHARE) / 1e9 for p in available(device)}
+    return {
+        precision.name: weight_bytes(model, precision) * (1 + WORKING_SHARE) / 1e9 for precision in available(device)
+    }
 
 
 def _options(needed_gb: dict[str, float]) -> str:

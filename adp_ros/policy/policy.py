@@ -85,10 +85,13 @@ class Policy:
         compile: bool = True,
         pruning: str = "adp",
     ) -> "Policy":
-        """Load a folder or a Hub name. `auto` is CUDA in bfloat16 where there is a GPU, else the CPU in float32."""
+        """Load a folder or a Hub name. `auto` is CUDA in bfloat16 where there is a GPU, else the CPU in float32.
+
+        `pruning` names one of our methods, or a `PruningMethod` as `FILE.py:Name` or `module:Name`.
+        """
         method_class = PRUNING_METHODS.load(pruning)
-        where = choose_device(device)
-        precision = choose_precision(dtype, where)
+        torch_device = choose_device(device)
+        precision = choose_precision(dtype, torch_device)
         opened = Checkpoint(locate(checkpoint))
         key = statistics.choose_key(opened, stats_key)
         space = ActionSpace.find(action_space, opened.folder, key)
@@ -96,7 +99,7 @@ class Policy:
         normalisation = statistics.check_recipe(opened, space, own_space)
         if space:
             space = space.model_copy(update={"normalisation": normalisation})
-        model = load_model(opened, where, precision)
+        model = load_model(opened, torch_device, precision)
         actions = statistics.read_quantiles(opened, key, "action", ACTION_VALUES, normalisation)
         proprio = None
         if model.shape.proprio_values:
@@ -176,7 +179,7 @@ class Policy:
         inputs = list(frames)
         if normalised_proprio is not None:
             inputs.append(normalised_proprio)
-        decoded_s = time.perf_counter()
+        host_preprocessing_s = time.perf_counter() - started_s
 
         with memory.explained(self.model, self.device):
             runner = self._runner(instruction, spec, inputs, method)
@@ -196,8 +199,7 @@ class Policy:
         if not np.isfinite(actions).all():
             raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
 
-        stages_s = runner.stopwatch.stages_s(decoded_s)
-        stages_s["preprocessing"] += decoded_s - started_s
+        stages_s = runner.timer.stages_s(started_s, host_preprocessing_s)
         return Prediction(actions, kept, stages_s, sequence, self.shape.llm_flops(sequence) + extra_flops)
 
     def _runner(self, instruction: str, spec: PassSpec, inputs: Sequence[Array], method: PruningMethod) -> Runner:

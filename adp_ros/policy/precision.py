@@ -24,17 +24,19 @@ class Precision:
     name: str
     dtype: torch.dtype  # of the activations, and of all weights that are not cut to 8 bits
     tolerance: float  # between two correct ways to compute the same pass, in normalised actions
-    stage_tolerance: float  # the same for one stage of a pass, as a relative error; docs/speed.md has the measurements
+    stage_tolerance: float  # the same for one stage of a pass, as a relative error
     lossy: bool = False
 
 
 PRECISIONS = {
     precision.name: precision
     for precision in (
-        Precision("float32", torch.float32, 1e-3, 1e-3),
-        Precision("bfloat16", torch.bfloat16, 0.1, 0.1),  # each may be 0.05 from float32, as the official code may
-        Precision("float8", torch.bfloat16, 0.25, 0.3, lossy=True),  # each activation is rounded to 3 bits, either way
-        Precision("int8", torch.bfloat16, 0.1, 0.1, lossy=True),
+        Precision("float32", torch.float32, tolerance=1e-3, stage_tolerance=1e-3),
+        # Each of two passes may be 0.05 from float32, as the official code may.
+        Precision("bfloat16", torch.bfloat16, tolerance=0.1, stage_tolerance=0.1),
+        # Each activation is rounded to 3 bits, up or down.
+        Precision("float8", torch.bfloat16, tolerance=0.25, stage_tolerance=0.3, lossy=True),
+        Precision("int8", torch.bfloat16, tolerance=0.1, stage_tolerance=0.1, lossy=True),
     )
 }
 

@@ -17,10 +17,12 @@ from adp_ros.control.poses import Array
 
 CROP_SIDE = float(np.sqrt(np.float32(0.9)))  # the crop keeps 90 % of the area
 CPU_BAND_PIXELS = 8
+LANCZOS_RADIUS = 3
 
-JPEG_BLOCK_ROWS, MAX_STRIPS = 16, 4
+JPEG_BLOCK_ROWS = 16
+MAX_STRIPS = 4
 
-_HELPERS = ThreadPoolExecutor(2 * MAX_STRIPS, "jpeg")
+_JPEG_THREADS = ThreadPoolExecutor(2 * MAX_STRIPS, "jpeg")
 # Once glibc has seen a block this large freed, it keeps smaller ones for reuse (see mallopt's dynamic threshold).
 # Otherwise it maps each frame's temporaries afresh, and the page faults cost as much as the resize.
 np.empty(30 << 20, np.uint8)
@@ -30,7 +32,8 @@ np.empty(30 << 20, np.uint8)
 def preprocess(frame: Array, size: int, center_crop: bool) -> Array:
     """Both steps on the CPU: an RGB uint8 frame of any size to (size, size, 3) uint8."""
     fit = fitter(frame.shape[:2], size, center_crop, torch.device("cpu"))
-    return fit(torch.from_numpy(jpeg_step([frame], size)[0])).numpy()
+    (decoded,) = jpeg_step([frame], size)
+    return fit(torch.from_numpy(decoded)).numpy()
 
 
 def jpeg_step(frames: Sequence[Array | bytes], size: int) -> list[Array]:
@@ -48,12 +51,22 @@ def jpeg_step(frames: Sequence[Array | bytes], size: int) -> list[Array]:
         elif frame.shape[:2] == (size, size):  # OFT skips the JPEG with the resize
             results[i] = frame.copy()
         else:
-            results[i] = out = np.empty(frame.shape, np.uint8)
+            out = np.empty(frame.shape, np.uint8)
+            results[i] = out
             rows = JPEG_BLOCK_ROWS * math.ceil(len(frame) / JPEG_BLOCK_ROWS / strips)
             jobs += [functools.partial(_round_trip, frame, out, top, rows) for top in range(0, len(frame), rows)]
-    for job in [*jobs[:1], *(_HELPERS.submit(other).result for other in jobs[1:])]:
-        job()
+    _run_side_by_side(jobs)
     return [np.asarray(result) for result in results]
+
+
+def _run_side_by_side(jobs: Sequence[Callable[[], None]]) -> None:
+    """The first runs in this thread, which would otherwise only wait."""
+    if not jobs:
+        return
+    futures = [_JPEG_THREADS.submit(job) for job in jobs[1:]]
+    jobs[0]()
+    for future in futures:
+        future.result()
 
 
 def _round_trip(frame: Array, out: Array, top: int, rows: int) -> None:
@@ -68,8 +81,11 @@ def fitter(
     frame_size: tuple[int, ...], size: int, center_crop: bool, device: torch.device
 ) -> Callable[[Tensor], Tensor]:
     """The resize and crop for frames of one size. It owns its tables, so a CUDA graph must keep it alive."""
-    steps = [] if frame_size == (size, size) else [_resizer(frame_size, size, device)]
-    steps += [_cropper(size, device)] if center_crop else []
+    steps = []
+    if frame_size != (size, size):
+        steps.append(_resizer(frame_size, size, device))
+    if center_crop:
+        steps.append(_cropper(size, device))
 
     def fit(pixels: Tensor) -> Tensor:
         for step in steps:
@@ -94,17 +110,23 @@ def _resizer(frame_size: tuple[int, ...], size: int, device: torch.device) -> Ca
 
 
 def _lanczos(length: int, size: int) -> Array:
+    """The (size, length) matrix that resamples `length` pixels to `size`."""
     scale = length / size
-    distance = ((np.arange(length) + 0.5) - (np.arange(size)[:, None] + 0.5) * scale) / max(scale, 1)
-    matrix: Array = np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)
+    source_centres = np.arange(length) + 0.5
+    target_centres = (np.arange(size)[:, None] + 0.5) * scale
+    distance = (source_centres - target_centres) / max(scale, 1)
+    matrix: Array = np.sinc(distance) * np.sinc(distance / LANCZOS_RADIUS) * (np.abs(distance) < LANCZOS_RADIUS)
     return matrix / matrix.sum(axis=1, keepdims=True)
 
 
 def _bands(matrix: Array, channels: int, device: torch.device) -> list[tuple[slice, Tensor]]:
     """The blocks of a resize matrix that are not zero. A GPU is faster with one block than with many."""
     bands = []
-    for rows in np.array_split(matrix, max(len(matrix) // CPU_BAND_PIXELS, 1) if device.type == "cpu" else 1):
-        first, last = np.flatnonzero(rows.any(axis=0))[[0, -1]].tolist()
+    band_count = max(len(matrix) // CPU_BAND_PIXELS, 1) if device.type == "cpu" else 1
+    for rows in np.array_split(matrix, band_count):
+        used_columns = np.flatnonzero(rows.any(axis=0))
+        first = int(used_columns[0])
+        last = int(used_columns[-1])
         weights = np.kron(rows[:, first : last + 1], np.eye(channels))
         span = slice(first * channels, (last + 1) * channels)
         bands.append((span, torch.tensor(weights, dtype=torch.float32, device=device)))
@@ -116,8 +138,10 @@ def _cropper(size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
     side = torch.tensor(CROP_SIDE)
     start = (1 - side) / 2
     step = (start + side - start) * (size - 1) / (size - 1)  # not simplified: TensorFlow rounds this way
-    at = (start * (size - 1) + torch.arange(size) * step).to(device)
-    before, after, share = at.floor().long(), at.ceil().long(), (at - at.floor())[:, None, None]
+    positions = (start * (size - 1) + torch.arange(size) * step).to(device)
+    before = positions.floor().long()
+    after = positions.ceil().long()
+    share = (positions - positions.floor())[:, None, None]
 
     def crop(pixels: Tensor) -> Tensor:
         image = pixels * (1 / 255)
@@ -125,6 +149,6 @@ def _cropper(size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
             image = image.transpose(0, 1).contiguous()
             first = image.index_select(0, before)
             image = image.index_select(0, after).sub_(first).mul_(share).add_(first)
-        return image.mul_(255.5)
+        return image.mul_(255.5)  # TensorFlow's factor from float to uint8
 
     return crop

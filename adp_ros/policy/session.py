@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from adp_ros.control.poses import Array
 from adp_ros.policy.pruning import PruningMethod
+from adp_ros.policy.pruning.checks import check_no_shared_state
 
 if TYPE_CHECKING:
     from adp_ros.policy.policy import Policy, Prediction
@@ -18,6 +19,7 @@ class Session:
     """Holds what a pruning method remembers between calls. Sessions share weights and graphs, but never that state."""
 
     def __init__(self, policy: "Policy", method_class: type[PruningMethod], seed: int) -> None:
+        check_no_shared_state(method_class)
         self._policy = policy
         self._method_class = method_class
         self._seed = seed
@@ -49,10 +51,17 @@ class Session:
         """Forget all earlier calls."""
         self._method = None
 
-    def warm_up(self, instruction: str, keeps: Sequence[float], frame_size: tuple[int, int] = (480, 640)) -> float:
+    def warm_up(
+        self,
+        instruction: str,
+        keeps: Sequence[float],
+        frame_size: tuple[int, int] = (480, 640),
+        views: int | None = None,
+    ) -> float:
         """Run each token count once, so that no later call pays for the first. Returns the slowest call's seconds.
 
-        `frame_size` is the height and width. The session's own state is left as it was.
+        `frame_size` is the height and width. Without `views` or an action space, both one view and two are run.
+        The session's own state is left as it was.
         """
         space = self._policy.action_space
         proprio_values = self._policy.shape.proprio_values
@@ -66,12 +75,15 @@ class Session:
             center_crop = space.center_crop
             if space.proprio == "none":
                 proprio = None
+        if views is not None:
+            view_counts = [views]
 
         frame = np.random.default_rng(0).integers(256, size=(*frame_size, 3), dtype=np.uint8)
         scratch = Session(self._policy, self._method_class, self._seed)
         slowest_s = 0.0
-        for views in view_counts:
+        for view_count in view_counts:
+            images = [frame] * view_count
             for keep in keeps:
-                prediction = scratch.predict([frame] * views, instruction, proprio, keep, view_weights, center_crop)
+                prediction = scratch.predict(images, instruction, proprio, keep, view_weights, center_crop)
                 slowest_s = max(slowest_s, sum(prediction.stages_s.values()))
         return slowest_s

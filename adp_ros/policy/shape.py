@@ -50,7 +50,8 @@ class Shape:
         return self.layers * sequence * self.width * (2 * sequence + 8 * self.width + 6 * self.mlp_width)
 
 
-_DINO_MEAN, _DINO_STD = (0.484375, 0.455078125, 0.40625), (0.228515625, 0.2236328125, 0.224609375)
+_DINO_MEAN = (0.484375, 0.455078125, 0.40625)
+_DINO_STD = (0.228515625, 0.2236328125, 0.224609375)
 _HALF = (0.5, 0.5, 0.5)
 SHAPE_7B = Shape(  # the public checkpoints'
     image_size=224,

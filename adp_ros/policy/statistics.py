@@ -13,6 +13,7 @@ from adp_ros.policy.checkpoint import Checkpoint
 
 FILE = "dataset_statistics.json"
 BOUNDS = {"quantiles": ("q01", "q99"), "min_max": ("min", "max")}  # the statistics that become -1 and 1
+SPAN_EPSILON = 1e-8  # OFT's, so that a value that never varied does not divide by zero
 # OFT's constants.py trains otherwise if its command line, which names the data set, holds one of these words.
 OTHER_RECIPES = {
     "aloha": "`chunk_steps: 25` and `normalisation: min_max`",
@@ -32,9 +33,10 @@ class Quantiles:
         low = np.array(entry[low_name], float)
         high = np.array(entry[high_name], float)
         mask = np.array(entry.get("mask", [True] * values), bool)
-        if not low.shape == high.shape == mask.shape == (values,) or not np.isfinite([low, high]).all():
+        is_complete = all(array.shape == (values,) for array in (low, high, mask))
+        if not is_complete or not np.isfinite([low, high]).all():
             raise ValueError(f"expected {values} finite values in {low_name} and {high_name}")
-        return cls(low, high - low + 1e-8, mask)
+        return cls(low, high - low + SPAN_EPSILON, mask)
 
     @classmethod
     def unchanged(cls, values: int) -> "Quantiles":
@@ -64,7 +66,8 @@ def check_recipe(checkpoint: Checkpoint, space: ActionSpace | None, own_space: A
     stated = space.model_dump(include=RECIPE, exclude_unset=True) if space else {}
     own = own_space.model_dump(include=RECIPE, exclude_unset=True) if own_space else {}
     for name, value in own.items():
-        if stated.setdefault(name, value) != value:
+        stated.setdefault(name, value)
+        if stated[name] != value:
             raise AdpError(
                 f"The checkpoint was trained with `{name}: {value}`, but action_space says {stated[name]}. "
                 f"Take {name} out of that file."

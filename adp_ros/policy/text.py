@@ -23,11 +23,15 @@ class Text:
         space_id = tokenizer.token_to_id(SPACE)
         if space_id is None:
             raise AdpError(f"tokenizer.json has no '{SPACE}' token. Use the one that was saved with these weights.")
-        self.tokenizer, self.bos_id, self.space_id, self.stop_id = tokenizer, bos_id, space_id, stop_id
+        self.tokenizer = tokenizer
+        self.bos_id = bos_id
+        self.space_id = space_id
+        self.stop_id = stop_id
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> "Text":
-        path, config = checkpoint.path("tokenizer.json"), checkpoint.document("config.json")["text_config"]
+        path = checkpoint.path("tokenizer.json")
+        config = checkpoint.document("config.json")["text_config"]
         try:
             tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
         except Exception as error:  # the library raises nothing narrower
@@ -38,7 +42,9 @@ class Text:
     def of_words(cls, instructions: list[str]) -> "Text":
         """One token for each word of these instructions' prompts, for a model that has no tokenizer yet."""
         splitter = pre_tokenizers.Whitespace()
-        words = {word for text in instructions for word, _ in splitter.pre_tokenize_str(prompt_text(text))}
+        words: set[str] = set()
+        for instruction in instructions:
+            words.update(word for word, _ in splitter.pre_tokenize_str(prompt_text(instruction)))
         vocabulary = {word: i for i, word in enumerate([UNKNOWN, "<s>", "</s>", SPACE, *sorted(words)])}
         tokenizer = Tokenizer(models.WordLevel(vocabulary, UNKNOWN))
         tokenizer.pre_tokenizer = splitter
@@ -50,6 +56,10 @@ class Text:
         text = prompt_text(instruction)
         encoding = self.tokenizer.encode(text, add_special_tokens=False)
         unknown_id = self.tokenizer.token_to_id(UNKNOWN)
-        if words := [text[a:b] for i, (a, b) in zip(encoding.ids, encoding.offsets, strict=True) if i == unknown_id]:
-            logging.getLogger(__name__).warning("This checkpoint does not know the words: %s", ", ".join(words))
+        unknown_words = []
+        for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token_id == unknown_id:
+                unknown_words.append(text[start:end])
+        if unknown_words:
+            logging.getLogger(__name__).warning("This checkpoint does not know the words: %s", ", ".join(unknown_words))
         return [self.bos_id, *encoding.ids, self.space_id, self.stop_id]

@@ -18,7 +18,9 @@ class Mlp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for i, layer in enumerate(self.children()):
-            x = layer(F.gelu(x) if i else x)
+            if i > 0:
+                x = F.gelu(x)
+            x = layer(x)
         return x
 
 
@@ -35,12 +37,14 @@ class Block(nn.Module):
         self.ls2 = nn.Parameter(torch.ones(shape.width)) if shape.layer_scale else None
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = _add(x, self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)), self.ls1)
-        return _add(x, self.mlp(self.norm2(x)), self.ls2)
+        qkv = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each is (images, heads, tokens, head width)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = _add_residual(x, self.proj(attended), self.ls1)
+        return _add_residual(x, self.mlp(self.norm2(x)), self.ls2)
 
 
-def _add(x: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:
+def _add_residual(x: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:
     return x + branch if scale is None else torch.addcmul(x, branch, scale)
 
 
@@ -50,7 +54,8 @@ class Tower(nn.Module):
 
     def __init__(self, shape: Shape, tower: TowerShape) -> None:
         super().__init__()
-        self.grid, self.patch_size = shape.grid, shape.patch_size
+        self.grid = shape.grid
+        self.patch_size = shape.patch_size
         self.patch_embed = nn.Conv2d(3, tower.width, shape.patch_size, shape.patch_size)
         self.pos_embed = nn.Parameter(torch.zeros(1, shape.view_tokens, tower.width))
         self.prefix = nn.Parameter(torch.zeros(1, tower.prefix_tokens, tower.width)) if tower.prefix_tokens else None
@@ -63,7 +68,8 @@ class Tower(nn.Module):
         """(images, size, size, 3) uint8 to (images, tokens, width)."""
         # The patches do not overlap, so the convolution is one matrix product, which never drops to TF32.
         patches = pixels.reshape(-1, self.grid, self.patch_size, self.grid, self.patch_size, 3)
-        patches = (patches.permute(0, 1, 3, 5, 2, 4).contiguous() / 255 - self.mean) / self.std
+        patches = patches.permute(0, 1, 3, 5, 2, 4).contiguous()  # (images, grid, grid, 3, patch, patch)
+        patches = (patches / 255 - self.mean) / self.std
         patches = patches.flatten(3).flatten(1, 2).to(self.pos_embed.dtype)
         x = linear(patches, self.patch_embed.weight.flatten(1), self.patch_embed.bias) + self.pos_embed
         if self.prefix is not None:

@@ -19,12 +19,17 @@ from adp_ros.policy.precision import Precision, eight_bit_weights, quantise
 from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
 
 FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
+# Public configs omit whatever has its default value.
+DEFAULT_HEADS = 32
 DEFAULT_ROPE_THETA = 10000.0
+DEFAULT_TOWER_HEADS = [16, 16]
+DEFAULT_NORM_EPS = 1e-6
 PUBLIC_TOWERS = ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"]
 
 TOWERS = ("vision_backbone.featurizer", "vision_backbone.fused_featurizer")
 LLAMA = "language_model.model"
 
+# From our parameters' names to the checkpoint's, applied in this order.
 _RENAMES = [
     (r"^towers\.0", TOWERS[0]),
     (r"^towers\.1", TOWERS[1]),
@@ -39,6 +44,7 @@ _RENAMES = [
     (r"\.o\.", ".self_attn.o_proj."),
     (r"\.down\.", ".mlp.down_proj."),
 ]
+# Our parameters that join several of the checkpoint's.
 _FUSED = {
     r"(?<=\d\.)qkv": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
     r"gate_up": ("mlp.gate_proj", "mlp.up_proj"),
@@ -52,7 +58,10 @@ def load_model(checkpoint: Checkpoint, device: torch.device, precision: Precisio
     shape = read_shape(checkpoint)
     model = empty_model(shape)
     sources = {name: stored_shapes(name, tuple(value.shape)) for name, value in model.state_dict().items()}
-    _check_tensors(checkpoint, shape, {name: size for _, parts in sources.values() for name, size in parts.items()})
+    needed: dict[str, tuple[int, ...]] = {}
+    for _, parts in sources.values():
+        needed |= parts
+    _check_tensors(checkpoint, shape, needed)
     memory.check_fit(model, precision, device)
 
     def read(name: str) -> Tensor:
@@ -69,8 +78,11 @@ def empty_model(shape: Shape) -> Model:
 
 
 def fill(model: Model, read: Callable[[str], Tensor], device: torch.device, precision: Precision) -> Model:
-    """`read` gives a parameter by name. One that is already on the device in the right dtype is shared, not copied."""
-    small = eight_bit_weights(model, precision)
+    """Give a model its weights one at a time, so that neither host nor device ever holds much more than the result.
+
+    `read` gives a parameter by name. One that is already on the device in the right dtype is shared, not copied.
+    """
+    eight_bit = eight_bit_weights(model, precision)
     with memory.explained(model, device):
         for buffer_name, buffer in model.named_buffers():
             owner, _, leaf = buffer_name.rpartition(".")
@@ -79,7 +91,7 @@ def fill(model: Model, read: Callable[[str], Tensor], device: torch.device, prec
             owner, _, leaf = name.rpartition(".")
             module = model.get_submodule(owner)
             setattr(module, leaf, nn.Parameter(read(name).to(device, precision.dtype), requires_grad=False))
-            if name in small:
+            if name in eight_bit:
                 assert isinstance(module, nn.Linear)
                 quantise(module, precision)
     return model
@@ -99,8 +111,11 @@ def stored_shapes(name: str, shape: tuple[int, ...]) -> tuple[int, dict[str, tup
     """The axis along which a parameter's stored parts join, and the shape of each."""
     names = stored_names(name)
     if name.endswith("prefix"):
-        return 1, {names[0]: (1, 1, shape[2]), names[1]: (1, shape[1] - 1, shape[2])}
-    return 0, dict.fromkeys(names, (shape[0] // len(names), *shape[1:]))
+        class_token, register_tokens = names
+        _, tokens, width = shape
+        return 1, {class_token: (1, 1, width), register_tokens: (1, tokens - 1, width)}
+    part_shape = (shape[0] // len(names), *shape[1:])
+    return 0, dict.fromkeys(names, part_shape)
 
 
 def stored_tensors(model: Model) -> dict[str, Tensor]:
@@ -108,9 +123,11 @@ def stored_tensors(model: Model) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for name, value in model.state_dict().items():
         axis, parts = stored_shapes(name, tuple(value.shape))
-        tensors |= zip(parts, value.split([size[axis] for size in parts.values()], dim=axis), strict=True)
+        lengths = [size[axis] for size in parts.values()]
+        tensors.update(zip(parts, value.split(lengths, dim=axis), strict=True))
     for prefix, tower in zip(TOWERS, model.shape.towers, strict=True):
-        first, last = f"{prefix}.blocks.0.", f"{prefix}.blocks.{tower.blocks}."
+        first = f"{prefix}.blocks.0."
+        last = f"{prefix}.blocks.{tower.blocks}."
         tensors |= {name.replace(first, last): value for name, value in tensors.items() if name.startswith(first)}
     return tensors
 
@@ -138,10 +155,12 @@ def read_shape(checkpoint: Checkpoint) -> Shape:
 
 
 def _read_shape(checkpoint: Checkpoint) -> Shape:
-    config, processor = checkpoint.document("config.json"), checkpoint.document("preprocessor_config.json")
-    text, sizes = config["text_config"], checkpoint.shapes
-    heads = text.get("num_attention_heads", 32)  # public configs omit whatever has Llama's default value
-    layers = _count(checkpoint, f"{LLAMA}.layers")
+    config = checkpoint.document("config.json")
+    processor = checkpoint.document("preprocessor_config.json")
+    text = config["text_config"]
+    sizes = checkpoint.shapes
+    heads = text.get("num_attention_heads", DEFAULT_HEADS)
+    layers = _count_blocks(checkpoint, f"{LLAMA}.layers")
     version = config.get("adp", {}).get("format", FORMAT)
     if version != FORMAT:
         raise AdpError(f"{checkpoint.folder} has format {version}, and this release reads {FORMAT}. Update adp_ros.")
@@ -163,7 +182,8 @@ def _read_shape(checkpoint: Checkpoint) -> Shape:
         raise AdpError(f"{checkpoint.folder} predicts {action_values} values a step; we drive one arm, with 7.")
 
     vocabulary, width = sizes[f"{LLAMA}.embed_tokens.weight"]
-    tower_heads = config.get("adp", {}).get("tower_heads", [16, 16])
+    tower_heads = config.get("adp", {}).get("tower_heads", DEFAULT_TOWER_HEADS)
+    proprio_layer = sizes.get(f"{PROPRIO}.fc1.weight")
     return Shape(
         image_size=config["image_sizes"][0],
         patch_size=sizes[f"{TOWERS[0]}.patch_embed.proj.weight"][-1],
@@ -178,9 +198,9 @@ def _read_shape(checkpoint: Checkpoint) -> Shape:
         heads=heads,
         vocabulary=vocabulary,
         head_width=head_width,
-        head_blocks=_count(checkpoint, f"{HEAD}.model.mlp_resnet_blocks"),
-        proprio_values=sizes.get(f"{PROPRIO}.fc1.weight", (0, 0))[1],
-        norm_eps=text.get("rms_norm_eps", 1e-6),
+        head_blocks=_count_blocks(checkpoint, f"{HEAD}.model.mlp_resnet_blocks"),
+        proprio_values=proprio_layer[1] if proprio_layer else 0,
+        norm_eps=text.get("rms_norm_eps", DEFAULT_NORM_EPS),
         rope_theta=_read_rope_theta(checkpoint, text),
     )
 
@@ -201,20 +221,24 @@ def _read_rope_theta(checkpoint: Checkpoint, text: dict[str, Any]) -> float:
 
 def _read_tower(checkpoint: Checkpoint, name: str, heads: int, normalisation: dict[str, Any]) -> TowerShape:
     sizes = checkpoint.shapes
-    blocks = max(_count(checkpoint, f"{name}.blocks") - 1, 0)
+    blocks = max(_count_blocks(checkpoint, f"{name}.blocks") - 1, 0)
+    prefix_tokens = 0
+    if f"{name}.cls_token" in sizes:
+        prefix_tokens = 1 + sizes[f"{name}.reg_token"][1]
     return TowerShape(
         width=sizes[f"{name}.pos_embed"][-1],
         mlp_width=sizes[f"{name}.blocks.0.mlp.fc1.weight"][0] if blocks else 0,
         blocks=blocks,
         heads=heads,
-        prefix_tokens=1 + sizes[f"{name}.reg_token"][1] if f"{name}.cls_token" in sizes else 0,
+        prefix_tokens=prefix_tokens,
         layer_scale=f"{name}.blocks.0.ls1.scale_factor" in sizes,
         mean=tuple(normalisation["mean"]),
         std=tuple(normalisation["std"]),
     )
 
 
-def _count(checkpoint: Checkpoint, prefix: str) -> int:
+def _count_blocks(checkpoint: Checkpoint, prefix: str) -> int:
+    """How many numbered blocks are stored under this prefix."""
     matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", name) for name in checkpoint.shapes)
     return max((int(match[1]) + 1 for match in matches if match), default=0)
 

@@ -6,18 +6,21 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from common import MICRO
+from common import MICRO, ROOT
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from adp_ros.benchmark import synthetic
 from adp_ros.benchmark.flops import counted_flops
 from adp_ros.benchmark.stock import Stock
+from adp_ros.cli.bench import describe
 from adp_ros.cli.main import main
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.engine import CompiledEngine
 from adp_ros.policy.head import Head
 from adp_ros.policy.llama import rotary_table
+from adp_ros.policy.pruning.adp import Adp
+from adp_ros.policy.pruning.controls import Reversed
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.text import Text
 from adp_ros.policy.weights import empty_model, read_shape, stored_tensors
@@ -41,8 +44,25 @@ def test_the_report_with_measured_ceilings(adp):
     assert table["speedup"]["pruned"] == result["median_ms"]["stock_pruned"] / result["median_ms"]["pruned"]
     assert 0 < table["floor_ms"]["pruned"] < table["floor_ms"]["full"]
     assert max(table["action_error"].values()) < 1e-3 and table["shared_tokens"] == 1
+    assert result["pruning"] == "adp"
     assert table["path"] == "plain"
     assert table["fallback"] is None
+
+
+def test_a_labs_method_is_recorded_and_checked_on_its_own_tokens(adp):
+    result = adp(
+        "bench", "--runs", 3, "--compute", "cpu", "--pruning", f"{ROOT}/examples/pruning_method.py:MostChanged"
+    )
+    (table,) = result["tables"]
+    assert result["pruning"].startswith("pruning_method.py:MostChanged@")
+    assert table["agrees"] and table["shared_tokens"] < 0.9 and max(table["action_error"].values()) < 1e-3
+    assert "`stock_pruned` is ADP" in describe(result)
+
+
+def test_adp_must_choose_stocks_tokens(monkeypatch, capsys):
+    monkeypatch.setattr(Adp, "select", Reversed.select)
+    assert main(["bench", "--runs", "1", "--compute", "cpu"]) == 1
+    assert "disagree with stock" in capsys.readouterr().out
 
 
 def test_random_weights_in_every_precision(adp, monkeypatch):

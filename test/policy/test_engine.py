@@ -1,24 +1,31 @@
 """What the CUDA path relies on, proved on the CPU. test_gpu.py runs the path itself."""
 
 import contextlib
+import copy
+import sys
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from adp_ros.policy.cuda_graph import GraphRunner
-from adp_ros.policy.runner import Job, Runner
-from common import MICRO
+from common import MICRO, ROOT
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from adp_ros.errors import AdpError
+from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy import Policy
-from adp_ros.policy.engine import CompiledEngine
+from adp_ros.policy.engine import CompiledEngine, GraphRunner, PassSpec, Runner
 from adp_ros.policy.precision import PRECISIONS
+from adp_ros.policy.pruning import PruningMethod
+from adp_ros.policy.pruning.adp import Adp
+from adp_ros.policy.pruning.checks import state_layout
+from adp_ros.policy.pruning.controls import Layer2, Reversed
 from adp_ros.policy.weights import empty_model
 
 SIZES = ((48, 64), (56, 56))
+EXAMPLE = f"{ROOT}/examples/pruning_method.py:MostChanged"
 
 
 @pytest.fixture(autouse=True)
@@ -28,39 +35,43 @@ def fresh_compiler():
         yield
 
 
-def case(model, words=9, quotas=None):
-    """A prompt, a job and its inputs."""
+def case(model, words=9, quotas=None, method_class=Adp):
+    """A prompt, a pass's spec, its inputs and a pruning method."""
     rng = np.random.default_rng(words)
     prompt = model.prompt(torch.tensor(rng.integers(20, size=(1, words)), device=model.device))
     frames = [rng.integers(256, size=(*size, 3), dtype=np.uint8) for size in SIZES]
-    return prompt, Job(SIZES, True, True, quotas), [*frames, rng.random((1, 8), np.float32)]
+    method = method_class()
+    method.start(model, len(SIZES), 0)
+    spec = PassSpec(SIZES, True, True, quotas, method_class, state_layout(method, model.device))
+    return prompt, spec, [*frames, rng.random((1, 8), np.float32)], method
 
 
 @pytest.mark.parametrize("quotas", [None, (6, 10)])
 def test_one_graph_with_static_shapes_from_resize_to_actions(micro, quotas):
     model, counter = Policy.load(micro, "cpu").model, CompileCounterWithBackend("eager")
-    prompt, job, inputs = case(model, quotas=quotas)
-    runner = Runner(model, prompt, job)
+    prompt, spec, inputs, method = case(model, quotas=quotas)
+    runner = Runner(model, prompt, spec)
 
     @torch.compile(fullgraph=True, dynamic=False, backend=counter)
     def whole(tensors):
         pixels, proprio = runner.prepare(tensors)
         outputs = model(pixels, prompt, proprio, quotas)
-        return outputs.actions, outputs.kept
+        return outputs.actions, None if quotas is None else outputs.kept[0]
 
-    torch.testing.assert_close(whole(runner.to_device(inputs)), runner(inputs))
+    torch.testing.assert_close(whole(runner.to_device(inputs)), runner(inputs, method))
     assert counter.frame_count == 1
 
 
-def test_no_value_is_read_back_or_sent_from_the_host():
+@pytest.mark.parametrize("method_class", [Adp, Reversed, Layer2, PRUNING_METHODS.load(EXAMPLE)])
+def test_no_value_is_read_back_or_sent_from_the_host(method_class):
     """Meta tensors have no values, so any synchronisation or data-dependent shape would raise."""
     model = empty_model(MICRO).to("meta")
-    prompt, job, inputs = case(model, quotas=(6, 10))
-    runner = Runner(model, prompt, job)
+    prompt, spec, inputs, method = case(model, quotas=(6, 10), method_class=method_class)
+    runner = Runner(model, prompt, spec)
     tensors = runner.to_device(inputs)
     with RecordedGraph() as graph:
-        actions, kept = runner.forward(tensors)
-    assert (actions.shape, kept.shape) == ((1, 8, 7), (1, 16))
+        actions, kept = runner.forward(tensors, method)
+    assert (actions.shape, kept.shape) == ((1, 8, 7), (16,))
     assert {leaf.device.type for leaf in tree_leaves(graph.calls) if isinstance(leaf, torch.Tensor)} == {"meta"}
 
 
@@ -91,31 +102,31 @@ def fail_to_compile(graph, _):
 
 
 class FailedCapture(Runner):
-    def __init__(self, model, prompt, job):
+    def __init__(self, model, prompt, spec):
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
 
 class CaptureOutOfMemory(Runner):
-    def __init__(self, model, prompt, job):
+    def __init__(self, model, prompt, spec):
         raise torch.OutOfMemoryError
 
 
 class IgnoresItsInputs(Runner):
-    def __call__(self, inputs):
-        return super().__call__([np.zeros_like(values) for values in inputs])
+    def __call__(self, inputs, method):
+        return super().__call__([np.zeros_like(values) for values in inputs], method)
 
 
 class WrongHead(Runner):
-    def __call__(self, inputs):
-        actions, kept = super().__call__(inputs)
+    def __call__(self, inputs, method):
+        actions, kept = super().__call__(inputs, method)
         return actions.flip(-1), kept
 
 
 class KeepsOtherTokens(Runner):
-    def __call__(self, inputs):
+    def __call__(self, inputs, method):
         prompt = self.prompt._replace(score_vector=-self.prompt.score_vector)
-        reversed_ranking = Runner(self.model, prompt, self.job)
-        outputs = reversed_ranking(inputs)
+        reversed_ranking = Runner(self.model, prompt, self.spec)
+        outputs = reversed_ranking(inputs, method)
         self.last_pass = reversed_ranking.last_pass
         return outputs
 
@@ -143,9 +154,9 @@ def test_any_failure_falls_back_to_the_plain_path_once(micro, caplog, runner_cla
     make_runner = mock.Mock(side_effect=runner_class)
     engine = CompiledEngine(model, PRECISIONS["float32"], make_runner, backend)
     for words, quotas in ((9, (6, 10)), (14, None)):
-        prompt, job, inputs = case(model, words, quotas)
-        outputs = engine.runner(prompt, job, inputs)(inputs)
-        torch.testing.assert_close(outputs, Runner(plain_model, prompt, job)(inputs), atol=0, rtol=0)
+        prompt, spec, inputs, method = case(model, words, quotas)
+        outputs = engine.runner(prompt, spec, inputs, method)(inputs, method)
+        torch.testing.assert_close(outputs, Runner(plain_model, prompt, spec)(inputs, method), atol=0, rtol=0)
     (warning,) = engine_warnings(caplog)
     assert message in warning
     assert make_runner.call_count == 1
@@ -201,15 +212,16 @@ def cuda_double(monkeypatch):
 def test_a_captured_pass_follows_its_inputs(micro, cuda_double):
     recording, main, side = cuda_double
     model = Policy.load(micro, "cpu").model
-    prompt, job, _ = case(model, quotas=(6, 10))
+    prompt, spec, _, method = case(model, quotas=(6, 10))
+    captured = GraphRunner(model, prompt, spec)
     with recording:
-        captured = GraphRunner(model, prompt, job)
+        captured.capture(method)
     side.wait_stream.assert_called_once_with(main)
     main.wait_stream.assert_called_once_with(side)
-    plain = Runner(model, prompt, job)
+    plain = Runner(model, prompt, spec)
     for seed in (1, 2):
         inputs = case(model, seed)[2]
-        torch.testing.assert_close(captured(inputs), plain(inputs))
+        torch.testing.assert_close(captured(inputs, method), plain(inputs, method))
         torch.testing.assert_close(captured.last_pass, plain.last_pass)
 
 
@@ -218,11 +230,121 @@ def test_earlier_graphs_are_not_replayed_after_a_fallback(micro, cuda_double, mo
     model = Policy.load(micro, "cpu").model
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     engine = CompiledEngine(model, PRECISIONS["float32"])
-    prompt, job, inputs = case(model)
+    prompt, spec, inputs, method = case(model)
     with recording:
-        earlier = engine.runner(prompt, job, inputs)
+        earlier = engine.runner(prompt, spec, inputs, method)
         assert isinstance(earlier, GraphRunner)
         monkeypatch.setattr(RecordedGraph, "replay", mock.Mock(side_effect=RuntimeError("CUDA error")))
         engine.runner(*case(model, 14))
     assert "CUDA error" in engine.fallback_reason
-    torch.testing.assert_close(earlier(inputs), Runner(model, prompt, job)(inputs), atol=0, rtol=0)
+    torch.testing.assert_close(earlier(inputs, method), Runner(model, prompt, spec)(inputs, method), atol=0, rtol=0)
+
+
+@pytest.fixture
+def graphed(micro, cuda_double, monkeypatch):
+    """A policy on the recorded-graph path, and one on the plain path."""
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    plain = Policy.load(micro, "cpu")
+    monkeypatch.setattr(
+        "adp_ros.policy.policy.make_engine", lambda model, precision, _: CompiledEngine(model, precision)
+    )
+    with cuda_double[0]:
+        yield Policy.load(micro, "cpu"), plain
+
+
+def runner_kinds(policy):
+    return [type(runner).__name__ for runner in policy._runners.values()]
+
+
+def views(step):
+    rng = np.random.default_rng(step)
+    return [rng.integers(256, size=(56, 56, 3), dtype=np.uint8) for _ in range(2)]
+
+
+class TakesTurns(PruningMethod):
+    """Counts its calls, so that any stray one shows. It replaces its state, where the example changes it in place."""
+
+    static_shapes = True
+
+    def start(self, model, views, seed):
+        self.calls = torch.tensor(seed, device=model.device)
+
+    def select(self, call):
+        return (torch.arange(sum(call.quotas)) + self.calls) % len(call.visual)
+
+    def observe(self, call, kept):
+        self.calls = self.calls + 1
+
+
+class CountsInPython(TakesTurns):
+    static_shapes = False
+
+    def start(self, model, views, seed):
+        self.calls = seed
+
+
+class BreaksItsPromise(CountsInPython):
+    static_shapes = True
+
+
+class GoesOutOfRange(TakesTurns):
+    def select(self, call):
+        return torch.arange(sum(call.quotas)) + 10 * self.calls
+
+
+def own(monkeypatch, method_class):
+    """A name under which the registry finds a class of this file."""
+    monkeypatch.setitem(sys.modules, "lab", sys.modules[__name__])
+    return f"lab:{method_class.__name__}"
+
+
+def test_sessions_share_the_examples_graphs_but_not_its_state(graphed):
+    fast, plain = graphed
+    pairs = [(fast.session(EXAMPLE), plain.session(EXAMPLE)) for _ in range(2)]
+    for step, keep in enumerate([1.0, 0.5, 0.5, 0.5, 0.5, 1.0, 0.5, 0.5]):
+        got, expected = (session.predict(views(step), "cube on plate", keep=keep) for session in pairs[step % 2])
+        assert got.kept == expected.kept
+        np.testing.assert_allclose(got.actions, expected.actions, atol=1e-6)
+    assert runner_kinds(fast) == ["GraphRunner"] * 2 and fast._engine.is_compiled
+
+
+@pytest.mark.parametrize(("method_class", "kind"), [(TakesTurns, "GraphRunner"), (CountsInPython, "UncompiledRunner")])
+def test_capture_self_check_and_warm_up_leave_no_trace_in_the_state(graphed, monkeypatch, method_class, kind):
+    fast, _ = graphed
+    session, other = (fast.session(own(monkeypatch, method_class), seed) for seed in (0, 7))
+
+    def first_kept(session, keep=0.25):
+        return session.predict(views(0), "cube on plate", keep=keep).kept[0]
+
+    session.predict(views(0), "cube on plate")
+    assert [first_kept(session), first_kept(other), first_kept(session)] == [1, 7, 2]
+    session.warm_up("cube on plate", [1.0, 0.5], (56, 56))
+    assert [first_kept(session, 0.5), first_kept(other)] == [3, 8]
+    assert set(runner_kinds(fast)) == {kind} and fast._engine.is_compiled
+
+
+def test_python_state_is_refused_rather_than_frozen_in_a_graph(graphed, monkeypatch):
+    fast, _ = graphed
+    with pytest.raises(AdpError, match=r"changed its `calls` from 0 to 1.*static_shapes = False"):
+        fast.session(own(monkeypatch, BreaksItsPromise)).predict(views(0), "cube on plate", keep=0.5)
+    assert fast._engine.is_compiled
+
+
+def test_a_bad_index_in_a_replay_is_named(graphed, monkeypatch):
+    session = graphed[0].session(own(monkeypatch, GoesOutOfRange))
+    for _ in range(2):
+        session.predict(views(0), "cube on plate", keep=0.5)
+    with pytest.raises(AdpError, match=r"index 32\. Return indices from 0 to 31"):
+        session.predict(views(0), "cube on plate", keep=0.5)
+
+
+def test_state_that_a_graph_does_not_update_fails_the_self_check(micro, caplog):
+    class ForgetsState(Runner):
+        def __call__(self, inputs, method):
+            return super().__call__(inputs, copy.copy(method))
+
+    model = Policy.load(micro, "cpu").model
+    with mock.patch.object(torch, "compile", lambda function, **options: function):
+        engine = CompiledEngine(model, PRECISIONS["float32"], ForgetsState)
+    engine.runner(*case(model, method_class=TakesTurns))
+    assert "stored `calls`" in engine_warnings(caplog)[0]

@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from common import ROOT
 
 from adp_ros.policy import Policy
-from adp_ros.policy.cuda_graph import GraphRunner
+from adp_ros.policy.engine import GraphRunner
 from adp_ros.policy.precision import available
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -21,6 +22,17 @@ def test_cuda_graphs_follow_their_inputs(micro, frames):
             got, expected = fast.predict(*arguments), plain.predict(*arguments)
             assert got.kept == expected.kept and got.stages_s["llm"] > 0
             np.testing.assert_allclose(got.actions, expected.actions, atol=2e-3)
+    assert fast._engine.is_compiled, fast._engine.fallback_reason
+
+
+def test_a_graph_keeps_each_sessions_pruning_state(micro, frames):
+    example = f"{ROOT}/examples/pruning_method.py:MostChanged"
+    fast, plain = (Policy.load(micro, device, "float32", pruning=example) for device in ("cuda", "cpu"))
+    pairs = [(fast.session(), plain.session()) for _ in range(2)]
+    for step, keep in enumerate([1.0, 1.0, 0.5, 0.5, 0.5, 0.5]):
+        arguments = ([np.roll(frame, 99 * step, 0) for frame in frames], "cube on plate", None, keep)
+        got, expected = (session.predict(*arguments) for session in pairs[step % 2])
+        assert got.kept == expected.kept
     assert fast._engine.is_compiled, fast._engine.fallback_reason
 
 
@@ -47,7 +59,7 @@ def test_a_failed_capture_leaves_a_working_plain_path(micro, frames, monkeypatch
     def read_back(runner, first, second):
         first().cpu()  # which CUDA forbids during a capture
 
-    monkeypatch.setattr(GraphRunner, "_at_once", read_back)
+    monkeypatch.setattr(GraphRunner, "_run_at_once", read_back)
     policy = Policy.load(micro, "cuda", "float32")
     actions = policy.predict(frames, "cube on plate").actions
     assert "could not capture" in policy._engine.fallback_reason

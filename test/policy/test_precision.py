@@ -63,7 +63,7 @@ def test_running_out_of_memory_is_explained_at_load_and_later(micro, frames, mon
         raise torch.OutOfMemoryError
 
     policy = Policy.load(micro, "cpu")
-    monkeypatch.setattr(policy.model, "see", run_out)
+    monkeypatch.setattr(policy.model, "encode_images", run_out)
     with pytest.raises(AdpError, match=r"Out of memory on cpu.*dtype:=int8"):
         policy.predict(frames, "cube on plate")
     monkeypatch.setattr(memory, "free_bytes", lambda _: 1000)

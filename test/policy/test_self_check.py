@@ -10,8 +10,9 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adp_ros.policy import Policy
+from adp_ros.policy.engine import PassSpec, Runner
 from adp_ros.policy.precision import PRECISIONS
-from adp_ros.policy.runner import Job, Runner
+from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.self_check import find_disagreement
 
 NOISE = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
@@ -30,13 +31,13 @@ class ChangedRunner(Runner):
 
     def __init__(self, policy, change):
         token_ids = torch.tensor([policy.text.token_ids(policy.action_space.instruction)])
-        job = Job((NOISE.shape[:2],), True, True, (policy.shape.view_tokens // 2,))
-        super().__init__(policy.model, policy.model.prompt(token_ids), job)
+        spec = PassSpec((NOISE.shape[:2],), True, True, (policy.shape.view_tokens // 2,), Adp, frozenset())
+        super().__init__(policy.model, policy.model.prompt(token_ids), spec)
         self._change = change
 
-    def __call__(self, inputs):
+    def __call__(self, inputs, method):
         with self._change():
-            return super().__call__(inputs)
+            return super().__call__(inputs, method)
 
 
 def inputs_of(frame):
@@ -62,16 +63,16 @@ def not_a_number():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_rounding_passes_on_noise_and_black_frames(dtype):
     runner = ChangedRunner(Policy.load(device="cpu", dtype=dtype), other_rounding)
-    assert find_disagreement(runner, inputs_of(NOISE), PRECISIONS[dtype]) is None
-    assert find_disagreement(runner, inputs_of(BLACK), PRECISIONS[dtype]) is None
+    assert find_disagreement(runner, inputs_of(NOISE), Adp(), PRECISIONS[dtype]) is None
+    assert find_disagreement(runner, inputs_of(BLACK), Adp(), PRECISIONS[dtype]) is None
 
 
 def test_a_gripper_that_rounding_flips_is_no_disagreement():
     runner = ChangedRunner(Policy.load(device="cpu", dtype="bfloat16"), other_rounding)
-    plain = Runner(runner.model, runner.prompt, runner.job)
+    plain = Runner(runner.model, runner.prompt, runner.spec)
     inputs = inputs_of(NOISE)
-    runner(inputs)
-    plain(inputs)
+    runner(inputs, Adp())
+    plain(inputs, Adp())
     # The worst case: a binary gripper whose threshold lies halfway between the two passes' states.
     fast_states = runner.last_pass.states.float()
     plain_states = plain.last_pass.states.float()
@@ -82,12 +83,12 @@ def test_a_gripper_that_rounding_flips_is_no_disagreement():
         actions[..., 6] = ((arguments[0] - halfway) * direction).sum() > 0
 
     runner.model.head.register_forward_hook(make_gripper_binary)
-    assert (runner(inputs)[0] - plain(inputs)[0])[..., 6].min() == 1
-    assert find_disagreement(runner, inputs, PRECISIONS["bfloat16"]) is None
+    assert (runner(inputs, Adp())[0] - plain(inputs, Adp())[0])[..., 6].min() == 1
+    assert find_disagreement(runner, inputs, Adp(), PRECISIONS["bfloat16"]) is None
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("fault", [causal_attention, no_rotary_embedding, not_a_number])
 def test_wrong_arithmetic_is_caught(dtype, fault):
     runner = ChangedRunner(Policy.load(device="cpu", dtype=dtype), fault)
-    assert "have a relative error" in find_disagreement(runner, inputs_of(NOISE), PRECISIONS[dtype])
+    assert "have a relative error" in find_disagreement(runner, inputs_of(NOISE), Adp(), PRECISIONS[dtype])

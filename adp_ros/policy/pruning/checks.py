@@ -1,9 +1,11 @@
 """Hold a pruning method to its interface. Nothing here reads a tensor's values, so all of it may run in a capture."""
 
 import copy
+import inspect
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, MutableMapping, MutableSequence, MutableSet, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +15,17 @@ from adp_ros.policy.pruning.interface import PruningCall, PruningMethod
 StateLayout = frozenset[tuple[str, Hashable]]  # each attribute's name, with a tensor's shape and dtype or a constant
 
 CONSTANT_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
+MUTABLE_TYPES = (Tensor, np.ndarray, MutableSequence, MutableMapping, MutableSet)
 STATIC_CURE = "Keep its state in tensors that start() makes on model.device, or set static_shapes = False."
+
+
+def check_no_shared_state(method_class: type[PruningMethod]) -> None:
+    for name, value in inspect.getmembers(method_class):
+        if not name.startswith("__") and isinstance(value, MUTABLE_TYPES):
+            raise AdpError(
+                f"{method_class.__name__}.{name} is a {type(value).__name__} that belongs to the class, so all "
+                f"episodes and clients would share it. Set self.{name} in start(), or use a tuple for a constant."
+            )
 
 
 def select_checked(method: PruningMethod, call: PruningCall) -> Tensor:
@@ -67,9 +79,11 @@ def check_layout_kept(method: PruningMethod, before: StateLayout | None, device:
     if before is None or after is None or after == before:
         return
     changed = min(name for name, _ in before ^ after)
+    old = dict(before).get(changed, "nothing")
+    new = dict(after).get(changed, "nothing")
     raise AdpError(
-        f"{type(method).__name__} declares static shapes, but a call changed its `{changed}` in more than a tensor's "
-        f"values, which a CUDA graph would not repeat. {STATIC_CURE}"
+        f"{type(method).__name__} declares static shapes, but a call changed its `{changed}` from {old} to {new}, "
+        f"which a CUDA graph would not repeat. {STATIC_CURE}"
     )
 
 

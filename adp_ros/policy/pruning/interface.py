@@ -35,7 +35,7 @@ class PruningMethod(ABC):
     """Chooses the visual tokens that enter Llama in a pruned call. The gate decides which calls are pruned.
 
     Each session makes its own object, with no arguments, and a new one for each episode or instruction.
-    So keep what you remember in attributes of `self`.
+    So keep what you remember in attributes of `self`, never of the class or the module.
 
     With `static_shapes = True`, a GPU records the method once in a CUDA graph, and then replays its tensor
     operations without running its Python. That is much faster, and has three rules:
