@@ -71,6 +71,6 @@ def frames(count: int, rng: np.random.Generator) -> list[Array]:
         image = np.zeros((height, width, 3))
         for rows, std in DETAIL:
             coarse = rng.normal(0, std, (rows, rows * width // height, 3))
-            image += cv2.resize(coarse, FRAME_SIZE)
+            image = image + cv2.resize(coarse, FRAME_SIZE)
         made.append(np.clip(image + MID_GREY, 0, 255).astype(np.uint8))
     return made

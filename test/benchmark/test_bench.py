@@ -34,6 +34,7 @@ def quick_ceilings(monkeypatch, request):
         monkeypatch.setattr("adp_ros.benchmark.hardware.ceilings", lambda *_: {"tflop_s": 1.0, "gb_s": 1.0})
 
 
+@pytest.mark.slow
 def test_the_report_with_measured_ceilings(adp):
     result = adp("bench", "--runs", 4, "--views", 2, "--keep", 0.25, "--compute", "cpu")
     (table,) = result["tables"]
@@ -49,6 +50,7 @@ def test_the_report_with_measured_ceilings(adp):
     assert table["fallback"] is None
 
 
+@pytest.mark.slow
 def test_a_labs_method_is_recorded_and_checked_on_its_own_tokens(adp):
     result = adp(
         "bench", "--runs", 3, "--compute", "cpu", "--pruning", f"{ROOT}/examples/pruning_method.py:MostChanged"
@@ -65,6 +67,7 @@ def test_adp_must_choose_stocks_tokens(monkeypatch, capsys):
     assert "disagree with stock" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_random_weights_in_every_precision(adp, monkeypatch):
     monkeypatch.setattr(synthetic, "SHAPE_7B", MICRO)
     tables = adp("bench", "--checkpoint", "7B", "--all", "--runs", 2, "dtype:=bfloat16", "compute:=cpu")["tables"]
@@ -91,6 +94,7 @@ def test_times_from_a_fallen_back_path_say_so_and_fail_the_benchmark(monkeypatch
     assert "capture failed" in printed
 
 
+@pytest.mark.slow
 def test_a_mode_that_fails_costs_only_its_own_tables(monkeypatch, capsys):
     monkeypatch.setattr("adp_ros.policy.weights.quantise", mock.Mock(side_effect=torch.OutOfMemoryError))
     assert main(["bench", "--all", "--runs", "1", "dtype:=bfloat16", "compute:=cpu"]) == 1
@@ -118,6 +122,7 @@ def test_the_formula_is_torchs_count_less_one_attention_product(sequence):
     assert counter.get_total_flops() == SHAPE_7B.llm_flops(sequence) // 32 + 2 * sequence**2 * 4096
 
 
+@pytest.mark.slow
 def test_the_7b_shape_is_the_public_one(oracle_checkpoint):
     assert replace(read_shape(Checkpoint(oracle_checkpoint("wide"))), layers=32) == SHAPE_7B
 
@@ -133,6 +138,7 @@ class Operators(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(("views", "quotas"), [(1, None), (1, (128,)), (2, None), (2, (128, 128))])
+@pytest.mark.slow
 def test_7b_takes_fewer_operators_and_flops_than_stock(views, quotas):
     model = empty_model(SHAPE_7B).to("meta")
     stock = Stock(SHAPE_7B, stored_tensors(model))

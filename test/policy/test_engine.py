@@ -76,6 +76,7 @@ def test_no_value_is_read_back_or_sent_from_the_host(method_class):
 
 
 @pytest.mark.parametrize(("dtype", "variants"), [("float32", 4), ("bfloat16", 4), ("int8", 5)])
+@pytest.mark.slow
 def test_a_new_instruction_or_token_count_compiles_nothing(micro, dtype, variants):
     """A block of each tower, a Llama layer and the last one; in 8 bits, the first layer differs too."""
     model, counter = Policy.load(micro, "cpu", dtype).model, CompileCounterWithBackend("aot_eager")

@@ -12,6 +12,9 @@ from adp_ros.policy import Policy, pruning
 from adp_ros.policy.preprocess import preprocess
 
 
+pytestmark = pytest.mark.slow
+
+
 def read(shared, name, suffix=".png"):
     return cv2.imread(str(shared / "oracle" / name.replace(".png", suffix)), cv2.IMREAD_COLOR_RGB)
 
