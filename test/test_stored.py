@@ -1,6 +1,8 @@
 """What users stored with an earlier release still opens, whole."""
 
+import json
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ import pytest
 from adp_ros.assembly import check_space
 from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
+from adp_ros.evaluation import rollout
+from adp_ros.evaluation.outcomes import Outcome
+from adp_ros.evaluation.results_log import open_log
 from adp_ros.policy import Policy
 from adp_ros.settings import resolve
 from adp_ros.training import recordings
@@ -50,6 +55,7 @@ def test_a_real_checkpoint_moves_an_arm_once_its_arm_is_stated(stored):
     assert check_space(settings, policy.action_space, policy.own_action_space).arm == "jaco2"
 
 
+@pytest.mark.slow
 def test_one_more_training_step_keeps_a_checkpoints_actions(stored, adp, tmp_path):
     demos = stored("demos")
     base = stored("checkpoint")
@@ -64,9 +70,14 @@ def test_one_more_training_step_keeps_a_checkpoints_actions(stored, adp, tmp_pat
         np.testing.assert_allclose(actions[:, 6], expected[:, 6], atol=0.05)
 
 
-def test_an_evaluation_adds_to_earlier_results(stored, adp):
+def test_an_evaluation_adds_to_earlier_results(stored, adp, monkeypatch):
+    monkeypatch.setattr(rollout, "TIME_LIMIT_S", 0.5)
     path = stored("results") / "episodes.jsonl"
     earlier = path.read_text()
     adp("eval", "--episodes", 1, "--task", "cube", "--out", path.parent)
     assert path.read_text().startswith(earlier)
     assert len(path.read_text().splitlines()) == 2
+    with open_log(path.parent, path.name, Outcome) as log:
+        old, new = log.finished.values()
+    assert {"format": 1} | asdict(old) == json.loads(earlier) | {"code": {}}
+    assert new.code == {"gate": "guarded", "pruning": "adp", "task": "cube"}

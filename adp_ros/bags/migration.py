@@ -14,3 +14,10 @@ def had_signals(stored: Mapping[str, Any]) -> bool:
     if signals == "None":
         return bool(stored["gate"] == "guarded")
     return signals.lower() != "none"
+
+
+def upgraded_run(run: dict[str, Any]) -> dict[str, Any]:
+    """A bag's `run` message, with what older ones lack. They all ran ADP and one of our gates."""
+    settings = {"pruning": "adp"} | run["settings"]
+    code = {"gate": settings["gate"], "pruning": settings["pruning"]}
+    return {"code": code} | run | {"settings": settings}

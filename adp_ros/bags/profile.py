@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from adp_ros.bags.reader import Bag
-from adp_ros.bags.timeline import STAGE_ENDS, Timeline
+from adp_ros.bags.tables import PERCENTILES, Report
+from adp_ros.bags.timeline import STAGE_ENDS, StateChange, Timeline
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError, unknown
 from adp_ros.ros import topics
 
-LATE = 1.5  # periods
+LATE_PERIODS = 1.5
 
 
-def profile(bag: Bag, namespace: str | None) -> tuple[dict[str, Any], Timeline | None]:
+def profile(bag: Bag, namespace: str | None) -> tuple[Report, Timeline | None]:
+    """There is no timeline if the bag holds no graph of ours."""
     times_ns: dict[str, array[int]] = defaultdict(lambda: array("q"))
     timelines: dict[str, Timeline] = defaultdict(Timeline)
     for message in bag:
@@ -26,34 +28,40 @@ def profile(bag: Bag, namespace: str | None) -> tuple[dict[str, Any], Timeline |
         graph, _, topic = message.topic.rpartition("/")
         if topics.RECORDED.get(topic) == message.kind:
             timelines[graph or "/"].add(topic, message)
-    rates = {name: {"type": kind} | _rate(times_ns.pop(name, array("q"))) for name, kind in sorted(bag.topics.items())}
-    report: dict[str, Any] = {"bag": str(bag.path), "notes": bag.notes, "topics": rates}
-    ours = [name for name, timeline in timelines.items() if len(timeline.calls()["stamp_s"])]
-    if not ours and namespace is None:
+    rates = {name: {"type": kind} | _rate(times_ns[name]) for name, kind in sorted(bag.topics.items())}
+    report: Report = {"bag": str(bag.path), "notes": bag.notes, "topics": rates}
+    our_graphs = [name for name, timeline in timelines.items() if len(timeline.calls()["stamp_s"])]
+    if not our_graphs and namespace is None:
         return report, None
-    namespace = choose_namespace(ours, namespace)
-    return report | {"namespace": namespace} | _analyse(timelines[namespace]), timelines[namespace]
+    namespace = choose_namespace(our_graphs, namespace)
+    timeline = timelines[namespace]
+    return report | {"namespace": namespace} | _analyse(timeline), timeline
 
 
 def choose_namespace(found: list[str], wanted: str | None) -> str:
-    if wanted is None and len(found) > 1:
-        raise AdpError(f"The bag holds several graphs. Choose one with --namespace: {', '.join(found)}.")
-    if wanted is not None and f"/{wanted.strip('/')}" not in found:
+    if wanted is None:
+        if len(found) > 1:
+            raise AdpError(f"The bag holds several graphs. Choose one with --namespace: {', '.join(found)}.")
+        return found[0]
+    namespace = "/" + wanted.strip("/")
+    if namespace not in found:
         raise unknown("namespace", wanted, found or ["none, since the bag has no trace of ours"])
-    return found[0] if wanted is None else f"/{wanted.strip('/')}"
+    return namespace
 
 
 def spread(values: Array) -> dict[str, float] | None:
+    """The percentiles and the mean of those that are not NaN."""
     values = values[~np.isnan(values)]
     if not len(values):
         return None
-    figures = [*np.percentile(values, [50, 90, 99, 100]), values.mean()]
-    return dict(zip(("p50", "p90", "p99", "max", "mean"), map(float, figures), strict=True))
+    percentiles = np.percentile(values, [50, 90, 99, 100]).tolist()
+    return dict(zip(PERCENTILES, percentiles, strict=True)) | {"mean": float(values.mean())}
 
 
 def stage_times_ms(calls: dict[str, Array]) -> Array:
     """(calls, stages). A row adds up to its frame's total, or holds a NaN."""
-    return np.diff(np.column_stack([calls[stage] for stage in STAGE_ENDS]), axis=1, prepend=0)
+    ends_ms = np.column_stack([calls[stage] for stage in STAGE_ENDS])
+    return np.diff(ends_ms, axis=1, prepend=0)
 
 
 def _rate(times_ns: "array[int]") -> dict[str, Any]:
@@ -63,88 +71,124 @@ def _rate(times_ns: "array[int]") -> dict[str, Any]:
     return {"count": len(times_ns), "rate_hz": float(1e3 / gaps_ms.mean()), "jitter_ms": float(gaps_ms.std())}
 
 
-def _analyse(timeline: Timeline) -> dict[str, Any]:
+def _analyse(timeline: Timeline) -> Report:
     calls = timeline.calls()
-    stages_ms, total_ms, pruned = stage_times_ms(calls), calls["tick"], calls["pruned"] == 1
-    whole = ~np.isnan(stages_ms).any(axis=1)
-    latency = {
-        name: {stage: spread(stages_ms[whole & chosen, i]) for i, stage in enumerate(STAGE_ENDS)}
-        | {"total": spread(total_ms[whole & chosen])}
-        for name, chosen in (("all", whole), ("full", ~pruned), ("pruned", pruned))
-        if (whole & chosen).any()
-    }
-    return {
+    stages_ms = stage_times_ms(calls)
+    total_ms = calls["tick"]  # the end of the last stage
+    is_pruned = calls["pruned"] == 1
+    is_complete = ~np.isnan(stages_ms).any(axis=1)
+    stages_by_mode = {}
+    for mode, is_of_mode in (("all", is_complete), ("full", ~is_pruned), ("pruned", is_pruned)):
+        chosen = is_complete & is_of_mode
+        if chosen.any():
+            spreads = {stage: spread(stages_ms[chosen, column]) for column, stage in enumerate(STAGE_ENDS)}
+            stages_by_mode[mode] = spreads | {"total": spread(total_ms[chosen])}
+
+    report = {
         "run": timeline.run,
-        "calls": len(pruned),
+        "calls": len(is_pruned),
         "frame_to_command_ms": spread(total_ms),
         "model_ms": spread(calls["model_ms"]),
         "overhead_ms": spread(total_ms - calls["model_ms"]),
-        **(_network(stages_ms[whole]) if timeline.run.get("settings", {}).get("role") == "policy" else {}),
-        "stages_ms": latency,
-        "bottleneck": _bottleneck(latency.get("all")),
-        **_loop(timeline, calls),
-        "pruning": _pruning(calls, pruned),
     }
+    if timeline.run.get("settings", {}).get("role") == "policy":
+        report |= _network(stages_ms[is_complete])
+    report["stages_ms"] = stages_by_mode
+    report["bottleneck"] = _bottleneck(stages_by_mode.get("all"))
+    report |= _loop(timeline, calls)
+    report["pruning"] = _pruning(calls, is_pruned)
+    return report
 
 
-def _network(stages_ms: Array) -> dict[str, Any]:
+def _network(stages_ms: Array) -> Report:
     """The way there and back. Its sum is exact whatever the two clocks say."""
-    both_ms = stages_ms[:, [stage.endswith("transport") for stage in STAGE_ENDS]].sum(axis=1)
-    share = float(both_ms.sum() / stages_ms.sum()) if len(both_ms) else None
-    return {"network_ms": spread(both_ms), "network_share": share}
+    is_transport = [stage.endswith("transport") for stage in STAGE_ENDS]
+    both_ways_ms = stages_ms[:, is_transport].sum(axis=1)
+    share = float(both_ways_ms.sum() / stages_ms.sum()) if len(both_ways_ms) else None
+    return {"network_ms": spread(both_ways_ms), "network_share": share}
 
 
 def _bottleneck(stages: dict[str, Any] | None) -> str:
     if not stages:
         return "No frame can be followed to the arm: it never ran, or the `timing` topic was not recorded."
     name = max(STAGE_ENDS, key=lambda stage: stages[stage]["mean"])
-    part_ms, total_ms = stages[name]["mean"], stages["total"]["mean"]
-    share = part_ms / total_ms
-    return f"The bottleneck is the {name} stage: {part_ms:.1f} of {total_ms:.1f} ms on average, or {share:.0%}."
+    stage_ms = stages[name]["mean"]
+    total_ms = stages["total"]["mean"]
+    share = stage_ms / total_ms
+    return f"The bottleneck is the {name} stage: {stage_ms:.1f} of {total_ms:.1f} ms on average, or {share:.0%}."
 
 
-def _loop(timeline: Timeline, calls: dict[str, Array]) -> dict[str, Any]:
-    ticks_ms, frame_gaps_s = np.diff(timeline.ticks_s) * 1e3, np.diff(np.sort(timeline.frames_s))
-    updates_ms = np.diff(calls["stamp_s"] * 1e3 + calls["chunk transport"])  # NaN across a stop
-    replan_steps, late_chunks = timeline.run.get("settings", {}).get("replan_steps"), None
-    if replan_steps and replan_steps < CHUNK_STEPS:  # the open loop waits for the model, and has no deadline
-        late_chunks = int((updates_ms > LATE * 1e3 * replan_steps / timeline.run["rate_hz"]).sum())
-    dropped = (
-        int((frame_gaps_s / np.median(frame_gaps_s) - 1).round().clip(min=0).sum()) if frame_gaps_s.any() else None
-    )
-
-    began_s = min([calls["stamp_s"][0], *(state[0] for state in timeline.states[:1])])
-    ended = (max([calls["stamp_s"][-1], *timeline.ticks_s[-1:]]), "", "")
-    runs_s = [0.0]  # of the policy, from each start to the next stop or way home
-    for (from_s, state, _), (to_s, _, _) in pairwise([*timeline.states, ended]):
-        if state == "running" or (state == "waiting" and runs_s[-1]):
-            runs_s[-1] += max(to_s - from_s, 0)
-        elif runs_s[-1]:
-            runs_s.append(0.0)
-    task_time_s = float(np.mean([s for s in runs_s if s])) if any(runs_s) else None
-    if successes := int(timeline.status.get("successes", 0)):  # the simulator knows when the task was done
-        task_time_s = float(timeline.status["success_time_s"]) / successes
+def _loop(timeline: Timeline, calls: dict[str, Array]) -> Report:
+    tick_gaps_ms = np.diff(timeline.ticks_s) * 1e3
+    update_gaps_ms = np.diff(calls["stamp_s"] * 1e3 + calls["chunk transport"])  # NaN across a stop
+    late_ticks = int((tick_gaps_ms > LATE_PERIODS * TICK_S * 1e3).sum())
     return {
-        "update_period_ms": spread(updates_ms),
-        "command_jitter_ms": spread(np.abs(ticks_ms - TICK_S * 1e3)),
-        "dropped_frames": dropped,
-        "missed_deadlines": {"chunks": late_chunks, "ticks": int((ticks_ms > LATE * TICK_S * 1e3).sum())},
-        "stops": [{"at_s": float(at_s - began_s), "reason": reason} for at_s, _, reason in timeline.states if reason],
-        "task_time_s": task_time_s,
+        "update_period_ms": spread(update_gaps_ms),
+        "command_jitter_ms": spread(np.abs(tick_gaps_ms - TICK_S * 1e3)),
+        "dropped_frames": _dropped_frames(timeline),
+        "missed_deadlines": {"chunks": _late_chunks(timeline, update_gaps_ms), "ticks": late_ticks},
+        "stops": _stops(timeline, first_call_s=calls["stamp_s"][0]),
+        "task_time_s": _task_time_s(timeline, last_call_s=calls["stamp_s"][-1]),
     }
 
 
-def _pruning(calls: dict[str, Array], pruned: Array) -> dict[str, float | None]:
-    time_saved = None
-    if not pruned.all():
-        full_ms = np.median(calls["model_ms"][~pruned])
-        time_saved = (
-            float(pruned.mean() * (1 - np.median(calls["model_ms"][pruned]) / full_ms)) if pruned.any() else 0.0
-        )
+def _dropped_frames(timeline: Timeline) -> int | None:
+    gaps_s = np.diff(np.sort(timeline.frames_s))
+    if not gaps_s.any():
+        return None
+    missing_in_gap = (gaps_s / np.median(gaps_s) - 1).round().clip(min=0)
+    return int(missing_in_gap.sum())
+
+
+def _late_chunks(timeline: Timeline, update_gaps_ms: Array) -> int | None:
+    replan_steps = timeline.run.get("settings", {}).get("replan_steps")
+    if not replan_steps or replan_steps >= CHUNK_STEPS:  # the open loop waits for the model, and has no deadline
+        return None
+    deadline_ms = LATE_PERIODS * 1e3 * replan_steps / timeline.run["rate_hz"]
+    return int((update_gaps_ms > deadline_ms).sum())
+
+
+def _stops(timeline: Timeline, first_call_s: float) -> list[dict[str, Any]]:
+    if not timeline.states:
+        return []
+    began_s = min(first_call_s, timeline.states[0].time_s)
+    stops = [change for change in timeline.states if change.stop_reason]
+    return [{"at_s": float(stop.time_s - began_s), "reason": stop.stop_reason} for stop in stops]
+
+
+def _task_time_s(timeline: Timeline, last_call_s: float) -> float | None:
+    """The mean time to a success, if the simulator judged any. Else that from a start to the next stop or way home."""
+    successes = int(timeline.status.get("successes", 0))
+    if successes:
+        return float(timeline.status["success_time_s"]) / successes
+    ended_s = max(last_call_s, timeline.ticks_s[-1]) if timeline.ticks_s else last_call_s
+    runs_s = []
+    run_s = 0.0
+    for change, following in pairwise([*timeline.states, StateChange(ended_s, "", "")]):
+        if change.state == "running" or (change.state == "waiting" and run_s > 0):
+            run_s += max(following.time_s - change.time_s, 0)
+        elif run_s > 0:
+            runs_s.append(run_s)
+            run_s = 0.0
+    if run_s > 0:
+        runs_s.append(run_s)
+    return float(np.mean(runs_s)) if runs_s else None
+
+
+def _pruning(calls: dict[str, Array], is_pruned: Array) -> dict[str, float | None]:
     flops_saved = float(1 - calls["llm_gflops"].sum() / calls["full_llm_gflops"].sum())
     return {
-        "pruned_share": float(pruned.mean()),
-        "tokens_kept": float(calls["tokens"][pruned].mean()) if pruned.any() else None,
+        "pruned_share": float(is_pruned.mean()),
+        "tokens_kept": float(calls["tokens"][is_pruned].mean()) if is_pruned.any() else None,
         "llm_flops_saved": None if np.isnan(flops_saved) else flops_saved,
-        "model_time_saved": time_saved,
+        "model_time_saved": _model_time_saved(calls["model_ms"], is_pruned),
     }
+
+
+def _model_time_saved(model_ms: Array, is_pruned: Array) -> float | None:
+    if is_pruned.all():  # there is no full call to compare with
+        return None
+    if not is_pruned.any():
+        return 0.0
+    saved_when_pruned = 1 - np.median(model_ms[is_pruned]) / np.median(model_ms[~is_pruned])
+    return float(is_pruned.mean() * saved_when_pruned)

@@ -24,8 +24,9 @@ from rosbags.typesys import Stores, get_typestore
 from adp_ros.errors import AdpError
 from adp_ros.files import read_yaml
 
-FILE_NAME = re.compile(r"(.*?)(\d*)\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
+FILE_NAME = re.compile(r"(?P<stem>.*?)(?P<split>\d*)\.(?P<storage>mcap|db3)(\.zstd)?", re.IGNORECASE)
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+CDR_HEADER_BYTES = 4  # the second of them is 1 for little-endian data
 CUT_OFF = (McapError, struct.error, zstandard.ZstdError, sqlite3.DatabaseError, RuntimeError, KeyError)
 
 
@@ -50,36 +51,33 @@ class Message(NamedTuple):
     def stamp_s(self) -> float:
         """Of a message that begins with a header, without decoding the rest."""
         cdr = self._cdr()
-        sec, nanosec = struct.unpack_from("<iI" if cdr[1] else ">iI", cdr, 4)
+        layout = "<iI" if cdr[1] else ">iI"
+        sec, nanosec = struct.unpack_from(layout, cdr, CDR_HEADER_BYTES)
         return float(sec + nanosec / 1e9)
 
     def _cdr(self) -> bytes:
-        compressed = self.stored.startswith(ZSTD_MAGIC)  # rosbag2's per-message mode; CDR begins with a zero
-        return zstandard.ZstdDecompressor().decompressobj().decompress(self.stored) if compressed else self.stored
+        if self.stored.startswith(ZSTD_MAGIC):  # rosbag2's per-message mode; CDR begins with a zero
+            return zstandard.ZstdDecompressor().decompressobj().decompress(self.stored)
+        return self.stored
 
 
 class Bag:
     def __init__(self, path: Path, check_sums: bool = False) -> None:
         """A folder, its metadata.yaml, or one of its files. `check_sums` also finds bytes that have changed."""
-        self._check_sums = check_sums
-        self.path = path = path.parent if path.name == "metadata.yaml" else path
-        self.topics: dict[str, str] = {}  # with their types; these two fill as it is read
-        self.notes: list[str] = []
+        if path.name == "metadata.yaml":
+            path = path.parent
         if not path.exists():
             raise AdpError(f"There is no bag at '{path}'. Give a rosbag2 folder, or an .mcap or .db3 file.")
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        named = {file: FILE_NAME.fullmatch(file.name) for file in files if not file.name.startswith("._")}  # macOS's
-        # By split number. Playing a compressed bag leaves a plain copy beside it, and only that is read.
-        parts = {(m[1], int(m[2] or 0), m[3].lower()): file for file, m in reversed(named.items()) if m}
-        self._files = [parts[key] for key in sorted(parts)]
+        self.path = path
+        self.topics: dict[str, str] = {}  # with their types; this and the notes fill as it is read
+        self.notes: list[str] = []
+        self._check_sums = check_sums
+        self._files = _storage_files(path)
         if not self._files:
             raise AdpError(f"'{path}' neither is nor holds an .mcap or .db3 file. Give the bag's own folder.")
-        if (path / "metadata.yaml").is_file() and (path / "metadata.yaml").stat().st_size:
-            listed = (
-                read_yaml(path / "metadata.yaml").get("rosbag2_bagfile_information", {}).get("relative_file_paths", [])
-            )
-            if len(listed) > len(self._files):
-                self.notes.append(f"metadata.yaml lists {len(listed)} files, and only {len(self._files)} are here.")
+        listed = _count_listed_files(path / "metadata.yaml")
+        if listed > len(self._files):
+            self.notes.append(f"metadata.yaml lists {listed} files, and only {len(self._files)} are here.")
 
     def __iter__(self) -> Iterator[Message]:
         count = 0
@@ -99,10 +97,11 @@ class Bag:
 
     def _read(self, file: Path) -> Iterator[Message]:
         name = file.name.lower()
-        with zstandard.open(file, "rb") if name.endswith(".zstd") else file.open("rb") as stream:
-            if ".mcap" in name[-10:]:
+        is_compressed = name.endswith(".zstd")
+        with zstandard.open(file, "rb") if is_compressed else file.open("rb") as stream:
+            if name.removesuffix(".zstd").endswith(".mcap"):
                 yield from self._read_mcap(stream)
-            elif name.endswith(".zstd"):
+            elif is_compressed:
                 with tempfile.NamedTemporaryFile() as plain:  # SQLite needs to seek
                     shutil.copyfileobj(stream, plain)
                     plain.flush()
@@ -113,26 +112,50 @@ class Bag:
     def _read_mcap(self, stream: IO[bytes]) -> Iterator[Message]:
         schemas: dict[int, str] = {}
         channels: dict[int, tuple[str, str]] = {}
-        for record in StreamReader(_Whole(stream), validate_crcs=self._check_sums).records:  # type: ignore[arg-type]
+        for record in StreamReader(_ExactReader(stream), validate_crcs=self._check_sums).records:  # type: ignore[arg-type]
             if isinstance(record, records.Message):
-                yield Message(*channels[record.channel_id], record.log_time, record.data)
+                topic, kind = channels[record.channel_id]
+                yield Message(topic, kind, record.log_time, record.data)
             elif isinstance(record, records.Schema):
                 schemas[record.id] = record.name
             elif isinstance(record, records.Channel):
-                channels[record.id] = record.topic, schemas.get(record.schema_id, "")
-                self.topics[record.topic] = channels[record.id][1]
+                kind = schemas.get(record.schema_id, "")
+                channels[record.id] = (record.topic, kind)
+                self.topics[record.topic] = kind
 
     def _read_sqlite(self, file: Path) -> Iterator[Message]:
-        mode = "mode=ro" if file.with_name(f"{file.name}-wal").exists() else "immutable=1"  # which writes no lock file
+        has_write_ahead_log = file.with_name(f"{file.name}-wal").exists()
+        mode = "mode=ro" if has_write_ahead_log else "immutable=1"  # the second writes no lock file
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?{mode}", uri=True)) as database:
             database.execute("PRAGMA writable_schema=ON")  # or a file shorter than its header says would not open
             topics = {key: (name, kind) for key, name, kind in database.execute("SELECT id, name, type FROM topics")}
             self.topics |= dict(topics.values())
             for key, time_ns, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
-                yield Message(*topics[key], time_ns, data)
+                topic, kind = topics[key]
+                yield Message(topic, kind, time_ns, data)
 
 
-class _Whole:
+def _storage_files(path: Path) -> list[Path]:
+    """In the order of their splits."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    splits: dict[tuple[str, int, str], Path] = {}
+    for file in files:
+        name = FILE_NAME.fullmatch(file.name)
+        if name and not file.name.startswith("._"):  # macOS leaves such files beside the real ones
+            split = (name["stem"], int(name["split"] or 0), name["storage"].lower())
+            # Playing a compressed bag leaves a plain copy beside it, which sorts first. Only that is read.
+            splits.setdefault(split, file)
+    return [splits[split] for split in sorted(splits)]
+
+
+def _count_listed_files(metadata: Path) -> int:
+    if not metadata.is_file() or not metadata.stat().st_size:
+        return 0
+    information = read_yaml(metadata).get("rosbag2_bagfile_information", {})
+    return len(information.get("relative_file_paths", []))
+
+
+class _ExactReader:
     """mcap takes a short read for a whole one, and would hand on half a message."""
 
     def __init__(self, stream: IO[bytes]) -> None:

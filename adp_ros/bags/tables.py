@@ -1,13 +1,12 @@
-"""Profile reports as rows of text, for the terminal and the page alike, and as figures to hold to a budget."""
+"""Profile reports as rows of text, for the terminal and the page alike."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from adp_ros.display.tables import Table
-from adp_ros.errors import AdpError, unknown
 
-SPREAD = ("p50", "p90", "p99", "max")
-SPREADS = {
+Report = dict[str, Any]  # of one bag, as `profile` makes it
+PERCENTILES = ("p50", "p90", "p99", "max")
+SPREAD_LABELS = {
     "frame_to_command_ms": "frame to command",
     "model_ms": "model",
     "overhead_ms": "all but the model",
@@ -15,102 +14,157 @@ SPREADS = {
     "update_period_ms": "action update period",
     "command_jitter_ms": "command jitter",
 }
-FIGURES = {
-    "calls": ("calls", "{:.0f}"),
-    "pruning.pruned_share": ("calls pruned", "{:.1%}"),
-    "pruning.tokens_kept": ("tokens kept when pruned", "{:.0f}"),
-    "pruning.llm_flops_saved": ("LLM FLOPs saved", "{:.1%}"),
-    "pruning.model_time_saved": ("model time saved", "{:.1%}"),
-    "network_share": ("the network's share", "{:.1%}"),
-    "dropped_frames": ("dropped frames", "{:.0f}"),
-    "missed_deadlines.chunks": ("late chunks", "{:.0f}"),
-    "missed_deadlines.ticks": ("late ticks", "{:.0f}"),
-    "task_time_s": ("task time, s", "{:.1f}"),
+RUN_FIGURES = {  # each with its label and its format
+    "calls": ("calls", ".0f"),
+    "pruning.pruned_share": ("calls pruned", ".1%"),
+    "pruning.tokens_kept": ("tokens kept when pruned", ".0f"),
+    "pruning.llm_flops_saved": ("LLM FLOPs saved", ".1%"),
+    "pruning.model_time_saved": ("model time saved", ".1%"),
+    "network_share": ("the network's share", ".1%"),
+    "dropped_frames": ("dropped frames", ".0f"),
+    "missed_deadlines.chunks": ("late chunks", ".0f"),
+    "missed_deadlines.ticks": ("late ticks", ".0f"),
+    "task_time_s": ("task time, s", ".1f"),
 }
 MAX_STOP_ROWS = 20
 
 
-def figures(report: dict[str, Any]) -> dict[str, float]:
+def figures(report: Report) -> dict[str, float]:
     """Every number, under its dotted path."""
-
-    def walk(path: str, value: object) -> Iterator[tuple[str, float]]:
-        if isinstance(value, dict):
-            for key, inner in value.items():
-                yield from walk(f"{path}.{key}" if path else key, inner)
-        elif isinstance(value, int | float):
-            yield path, value
-
-    return dict(walk("", {key: value for key, value in report.items() if key != "run"}))
+    measured = {name: value for name, value in report.items() if name != "run"}
+    return _numbers(measured, prefix="")
 
 
-def parse_budget(text: str) -> tuple[str, float]:
-    name, _, limit = text.replace(":=", "=").replace("<=", "=").rpartition("=")
-    try:
-        return name.strip(), float(limit)
-    except ValueError:
-        raise AdpError(f"The budget '{text}' is not of the form NAME=MOST, like overhead_ms.p99=30.") from None
+def report_tables(reports: list[Report]) -> list[Table]:
+    """Those of one report, or the comparison of two."""
+    if len(reports) == 2:
+        tables = [_comparison(reports[0], reports[1]), _differing_settings(reports[0], reports[1])]
+    elif "calls" in reports[0]:
+        report = reports[0]
+        tables = [_topics(report), _stages(report), _loop(report), _run(report), _stops(report)]
+    else:
+        tables = [_topics(reports[0])]
+    first, *others = tables
+    return [first, *(table for table in others if len(table) > 1)]
 
 
-def misses(report: dict[str, Any], budgets: list[tuple[str, float]]) -> list[str]:
+def prefixes(reports: list[Report]) -> list[str]:
+    """What tells the lines of two reports apart."""
+    return ["A: ", "B: "] if len(reports) == 2 else [""]
+
+
+def remarks(report: Report) -> list[str]:
+    if "bottleneck" in report:
+        return [*report["notes"], report["bottleneck"]]
+    return list(report["notes"])
+
+
+def _topics(report: Report) -> Table:
+    table = [["Topic", "count", "Hz", "jitter, ms"]]
+    for name, topic in report["topics"].items():
+        table.append([name, str(topic["count"]), f"{topic['rate_hz']:.1f}", f"{topic['jitter_ms']:.2f}"])
+    return table
+
+
+def _stages(report: Report) -> Table:
     found = figures(report)
-    for name, _ in budgets:
-        if name not in found:  # which must not pass as met
-            raise unknown(
-                "figure", name, [key for key in found if not key.startswith(("stages_ms.", "topics."))] or found
-            )
-    return [
-        f"{name} is {found[name]:.4g}, over its budget of {most:g}."
-        for name, most in budgets
-        if not found[name] <= most
-    ]
+    modes = [mode for mode in ("full", "pruned") if mode in report["stages_ms"]]
+    header = ["Stage, ms"]
+    for mode in modes:
+        header += [f"{mode} {PERCENTILES[0]}", *PERCENTILES[1:]]
+    table = [header]
+    for stage in report["stages_ms"].get("all", {}):
+        row = [stage]
+        for mode in modes:
+            row += _percentile_cells(found, f"stages_ms.{mode}.{stage}")
+        table.append(row)
+    return table
 
 
-def of_one(report: dict[str, Any]) -> list[Table]:
-    rates = [
-        [name, str(t["count"]), f"{t['rate_hz']:.1f}", f"{t['jitter_ms']:.2f}"] for name, t in report["topics"].items()
-    ]
-    tables = [[["Topic", "count", "Hz", "jitter, ms"], *rates]]
-    if "calls" not in report:
-        return tables
-    found, modes = figures(report), [mode for mode in ("full", "pruned") if mode in report["stages_ms"]]
-    if modes:
-        header = ["SimRollout, ms", *(f"{mode} {key}" if key == "p50" else key for mode in modes for key in SPREAD)]
-        rows = [
-            [stage, *(_cell(found, f"stages_ms.{mode}.{stage}.{key}") for mode in modes for key in SPREAD)]
-            for stage in report["stages_ms"]["all"]
-        ]
-        tables.append([header, *rows])
-    spreads = {name: label for name, label in SPREADS.items() if name in report}
-    rows = [[label, *(_cell(found, f"{name}.{key}") for key in SPREAD)] for name, label in spreads.items()]
-    tables.append([["Loop, ms", *SPREAD], *rows])
-    shown = {name: how for name, how in FIGURES.items() if name.partition(".")[0] in report}
-    tables.append([["Run", ""], *([label, _cell(found, name, form)] for name, (label, form) in shown.items())])
-    if stops := report["stops"]:
-        more = [[f"and {len(stops) - MAX_STOP_ROWS} more", ""]] * (len(stops) > MAX_STOP_ROWS)
-        tables.append([["Stop", "at, s"], *([s["reason"], f"{s['at_s']:.1f}"] for s in stops[:MAX_STOP_ROWS]), *more])
-    return tables
+def _loop(report: Report) -> Table:
+    found = figures(report)
+    table = [["Loop, ms", *PERCENTILES]]
+    for name, label in SPREAD_LABELS.items():
+        if name in report:
+            table.append([label, *_percentile_cells(found, name)])
+    return table
 
 
-def of_two(a: dict[str, Any], b: dict[str, Any]) -> list[Table]:
-    ours = [
-        (f"{label} {key}, ms", f"{name}.{key}", "{:.1f}") for name, label in SPREADS.items() for key in ("p50", "p99")
-    ]
-    stages = (a.get("stages_ms") or b.get("stages_ms") or {}).get("all", {})
-    ours += [(f"{stage} p50, ms", f"stages_ms.all.{stage}.p50", "{:.1f}") for stage in stages]
-    ours += [(label, name, form) for name, (label, form) in FIGURES.items()]
-    if "calls" not in a or "calls" not in b:
-        ours += [(f"{topic}, Hz", f"topics.{topic}.rate_hz", "{:.1f}") for topic in a["topics"] | b["topics"]]
-    first, second = figures(a), figures(b)
-    change = {name: second[name] - first[name] for name in first.keys() & second.keys()}
-    rows = [
-        [label, _cell(first, name, form), _cell(second, name, form), _cell(change, name, form.replace(":", ":+"))]
-        for label, name, form in ours
-        if name in first or name in second
-    ]
-    one, other = (report.get("run", {}).get("settings", {}) for report in (a, b))
-    differing = [[k, str(one[k]), str(other[k])] for k in one if k != "record" and other.get(k, one[k]) != one[k]]
-    return [[["Figure", "A", "B", "B - A"], *rows], *([[["Setting", "A", "B"], *differing]] if differing else [])]
+def _run(report: Report) -> Table:
+    found = figures(report)
+    table = [["Run", ""]]
+    for name, (label, form) in RUN_FIGURES.items():
+        if name.partition(".")[0] in report:
+            table.append([label, _cell(found, name, form)])
+    return table
 
 
-def _cell(found: dict[str, float], name: str, form: str = "{:.1f}") -> str:
-    return form.format(found[name]) if name in found else "-"
+def _stops(report: Report) -> Table:
+    stops = report["stops"]
+    table = [["Stop", "at, s"]]
+    for stop in stops[:MAX_STOP_ROWS]:
+        table.append([stop["reason"], f"{stop['at_s']:.1f}"])
+    if len(stops) > MAX_STOP_ROWS:
+        table.append([f"and {len(stops) - MAX_STOP_ROWS} more", ""])
+    return table
+
+
+def _comparison(a: Report, b: Report) -> Table:
+    of_a = figures(a)
+    of_b = figures(b)
+    changes = {name: of_b[name] - of_a[name] for name in of_a.keys() & of_b.keys()}
+    table = [["Figure", "A", "B", "B - A"]]
+    for name, (label, form) in _compared_figures(a, b).items():
+        if name in of_a or name in of_b:
+            table.append([label, _cell(of_a, name, form), _cell(of_b, name, form), _cell(changes, name, f"+{form}")])
+    return table
+
+
+def _compared_figures(a: Report, b: Report) -> dict[str, tuple[str, str]]:
+    """In the form of RUN_FIGURES."""
+    compared = {}
+    for name, label in SPREAD_LABELS.items():
+        for percentile in ("p50", "p99"):
+            compared[f"{name}.{percentile}"] = (f"{label} {percentile}, ms", ".1f")
+    stages_ms = a.get("stages_ms") or b.get("stages_ms") or {}
+    for stage in stages_ms.get("all", {}):
+        compared[f"stages_ms.all.{stage}.p50"] = (f"{stage} p50, ms", ".1f")
+    compared |= RUN_FIGURES
+    if "calls" not in a or "calls" not in b:  # another program's bag has only its topics' rates
+        for topic in a["topics"] | b["topics"]:
+            compared[f"topics.{topic}.rate_hz"] = (f"{topic}, Hz", ".1f")
+    return compared
+
+
+def _differing_settings(a: Report, b: Report) -> Table:
+    of_a = _settings_and_code(a)
+    of_b = _settings_and_code(b)
+    table = [["Setting", "A", "B"]]
+    for name in of_a:
+        if name != "record" and name in of_b and of_a[name] != of_b[name]:
+            table.append([name, str(of_a[name]), str(of_b[name])])
+    return table
+
+
+def _settings_and_code(report: Report) -> dict[str, Any]:
+    """A lab's gate or pruning method shows with the hash of its file, so that an edit counts as a difference."""
+    run = report.get("run", {})
+    return dict(run.get("settings", {}) | run.get("code", {}))
+
+
+def _numbers(tree: dict[str, Any], prefix: str) -> dict[str, float]:
+    numbers: dict[str, float] = {}
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            numbers |= _numbers(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float):
+            numbers[prefix + name] = value
+    return numbers
+
+
+def _percentile_cells(found: dict[str, float], name: str) -> list[str]:
+    return [_cell(found, f"{name}.{percentile}", ".1f") for percentile in PERCENTILES]
+
+
+def _cell(found: dict[str, float], name: str, form: str) -> str:
+    return format(found[name], form) if name in found else "-"

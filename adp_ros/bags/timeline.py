@@ -4,7 +4,7 @@ Every time is one that a node put into a message. No recorder's clock or delay e
 """
 
 from array import array
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,14 @@ STAGE_ENDS = {
 }
 VALUES = ("model_ms", "tokens", "llm_gflops", "full_llm_gflops", "delta_m")
 COLUMNS = ("stamp_s", "pruned", "reason", *VALUES, *STAGE_ENDS)
-UNMATCHED = 1000  # frames that wait for their other messages
-PATH_EVERY = 20  # poses
+MAX_WAITING_FRAMES = 1000  # that wait for their other messages
+POSES_PER_PATH_POINT = 20
+
+
+class StateChange(NamedTuple):
+    time_s: float
+    state: str
+    stop_reason: str  # empty unless the arm stopped
 
 
 class Timeline:
@@ -36,10 +42,11 @@ class Timeline:
         self.run: dict[str, Any] = {}
         self.status: dict[str, str] = {}
         self.reasons: list[str] = []  # a call's `reason` indexes this
-        self.states: list[tuple[float, str, str]] = []  # each change: its time, the state and any stop reason
-        self.ticks_s, self.frames_s = array("d"), array("d")
+        self.states: list[StateChange] = []
+        self.ticks_s = array("d")
+        self.frames_s = array("d")
         self.paths_m = {topics.COMMANDED_POSE: array("f"), topics.MEASURED_POSE: array("f")}
-        self._poses = dict.fromkeys(self.paths_m, 0)
+        self._pose_counts = dict.fromkeys(self.paths_m, 0)
         self._calls = array("d")
         self._waiting: dict[float, dict[str, str]] = {}
 
@@ -47,43 +54,58 @@ class Timeline:
         if topic == topics.COMMANDED_TWIST:
             self.ticks_s.append(message.stamp_s())
         elif topic in self.paths_m:
-            if self._poses[topic] % PATH_EVERY == 0:
-                position = message.decode().pose.position
-                self.paths_m[topic].extend([position.x, position.y, position.z])
-            self._poses[topic] += 1
+            self._add_pose(topic, message)
         elif topic in (topics.TRACE, topics.TIMING):
             self._add_times(message.stamp_s(), message.decode())
         elif topic == topics.STATUS:
-            status = decode.report(message.decode())
-            if "stop_reason" in status:  # another program's `status` has none
-                self.status, now = status, (status["state"], status["stop_reason"])
-                if not self.states or self.states[-1][1:] != now:
-                    self.states.append((message.stamp_s(), *now))
+            self._add_status(message)
         elif topic == topics.RUN:
             self.run = decode.run(message.decode()) or self.run
 
     def calls(self) -> dict[str, Array]:
         """A column for each of COLUMNS, by stamp. A stage's end is NaN if the bag lacks it or the arm was stopped."""
         while self._waiting:
-            self._settle()
+            self._settle_oldest()
         rows = np.frombuffer(self._calls).reshape(-1, len(COLUMNS))
         order = rows[:, 0].argsort(kind="stable")
-        return {name: rows[order, i] for i, name in enumerate(COLUMNS)}
+        return {name: rows[order, column] for column, name in enumerate(COLUMNS)}
+
+    def _add_pose(self, topic: str, message: Message) -> None:
+        if self._pose_counts[topic] % POSES_PER_PATH_POINT == 0:
+            position = message.decode().pose.position
+            self.paths_m[topic].extend([position.x, position.y, position.z])
+        self._pose_counts[topic] += 1
+
+    def _add_status(self, message: Message) -> None:
+        status = decode.report(message.decode())
+        if "stop_reason" not in status:  # it is another program's
+            return
+        self.status = status
+        change = StateChange(message.stamp_s(), status["state"], status["stop_reason"])
+        last = self.states[-1] if self.states else None
+        if last is None or last.state != change.state or last.stop_reason != change.stop_reason:
+            self.states.append(change)
 
     def _add_times(self, stamp_s: float, report: Any) -> None:
         node = report.status[0].name if report.status else ""
         if node == "camera":
             self.frames_s.append(stamp_s)
-        self._waiting.setdefault(stamp_s, {}).update((f"{node}.{k}", v) for k, v in decode.report(report).items())
-        if len(self._waiting) > UNMATCHED:
-            self._settle()
+        values = self._waiting.setdefault(stamp_s, {})
+        for key, value in decode.report(report).items():
+            values[f"{node}.{key}"] = value
+        if len(self._waiting) > MAX_WAITING_FRAMES:
+            self._settle_oldest()
 
-    def _settle(self) -> None:
+    def _settle_oldest(self) -> None:
+        """Stop waiting for a frame's messages, and make it a row of calls if the model saw it."""
         stamp_s = next(iter(self._waiting))
         values = self._waiting.pop(stamp_s)
-        if "inference.model_ms" in values:
-            if (reason := values["inference.reason"]) not in self.reasons:
-                self.reasons.append(reason)
-            keys = [*(f"inference.{name}" for name in VALUES), *STAGE_ENDS.values()]
-            self._calls.extend([stamp_s, values["inference.pruned"] == "true", self.reasons.index(reason)])
-            self._calls.extend(float(values.get(key, "nan")) for key in keys)
+        if "inference.model_ms" not in values:
+            return
+        reason = values["inference.reason"]
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+        is_pruned = values["inference.pruned"] == "true"
+        keys = [f"inference.{name}" for name in VALUES] + list(STAGE_ENDS.values())
+        numbers = [float(values.get(key, "nan")) for key in keys]
+        self._calls.extend([stamp_s, is_pruned, self.reasons.index(reason), *numbers])

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 from mcap.writer import CompressionType, Writer
@@ -20,22 +21,19 @@ class BagWriter:
         self._file = self._path.open("xb")
         self._mcap = Writer(self._file, compression=CompressionType.LZ4)
         self._mcap.start("ros2")
-        self._channels: dict[str, tuple[int, str]] = {}
+        self._channel_ids: dict[str, int] = {}  # this and the next two are by topic
+        self._kinds: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
-        self._times_ns: list[int] = []  # the first and the last
+        self._first_ns = 0
+        self._last_ns = 0
 
     def write(self, topic: str, kind: str, time_ns: int, cdr: bytes) -> None:
-        if topic not in self._channels:
-            schema = self._mcap.register_schema(
-                kind, "ros2msg", types().generate_msgdef(kind, ros_version=2)[0].encode()
-            )
-            self._channels[topic] = (
-                self._mcap.register_channel(topic, "cdr", schema, {"offered_qos_profiles": ""}),
-                kind,
-            )
-        self._mcap.add_message(self._channels[topic][0], time_ns, cdr, time_ns)
+        if topic not in self._channel_ids:
+            self._add_channel(topic, kind)
+        self._mcap.add_message(self._channel_ids[topic], time_ns, cdr, time_ns)
+        self._first_ns = min(self._first_ns, time_ns) if self._counts else time_ns
+        self._last_ns = max(self._last_ns, time_ns)
         self._counts[topic] += 1
-        self._times_ns = [min([time_ns, *self._times_ns]), max([time_ns, *self._times_ns])]
 
     def flush(self) -> None:
         self._mcap.flush()
@@ -48,25 +46,27 @@ class BagWriter:
     def close(self) -> None:
         with self._file:
             self._mcap.finish()
-        first_ns, last_ns = self._times_ns or (0, 0)
+        metadata = {"rosbag2_bagfile_information": self._information()}
+        text = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
+        self._path.with_name("metadata.yaml").write_text(text, encoding="utf-8")
+
+    def _add_channel(self, topic: str, kind: str) -> None:
+        definition, _ = types().generate_msgdef(kind, ros_version=2)
+        schema_id = self._mcap.register_schema(kind, "ros2msg", definition.encode())
+        self._channel_ids[topic] = self._mcap.register_channel(topic, "cdr", schema_id, {"offered_qos_profiles": ""})
+        self._kinds[topic] = kind
+
+    def _information(self) -> dict[str, Any]:
         span = {
-            "starting_time": {"nanoseconds_since_epoch": first_ns},
-            "duration": {"nanoseconds": last_ns - first_ns},
+            "starting_time": {"nanoseconds_since_epoch": self._first_ns},
+            "duration": {"nanoseconds": self._last_ns - self._first_ns},
             "message_count": self._counts.total(),
         }
-        topics = [
-            {
-                "topic_metadata": {
-                    "name": topic,
-                    "type": kind,
-                    "serialization_format": "cdr",
-                    "offered_qos_profiles": "",
-                },
-                "message_count": self._counts[topic],
-            }
-            for topic, (_, kind) in self._channels.items()
-        ]
-        information = {
+        topics = []
+        for topic, kind in self._kinds.items():
+            about = {"name": topic, "type": kind, "serialization_format": "cdr", "offered_qos_profiles": ""}
+            topics.append({"topic_metadata": about, "message_count": self._counts[topic]})
+        return {
             "version": METADATA_VERSION,
             "storage_identifier": "mcap",
             **span,
@@ -76,5 +76,3 @@ class BagWriter:
             "relative_file_paths": [self._path.name],
             "files": [{"path": self._path.name, **copy.deepcopy(span)}],  # a copy, or YAML would write an alias
         }
-        text = yaml.safe_dump({"rosbag2_bagfile_information": information}, sort_keys=False, allow_unicode=True)
-        self._path.with_name("metadata.yaml").write_text(text, encoding="utf-8")

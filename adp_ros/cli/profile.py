@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from adp_ros.bags import tables
+from adp_ros.bags import budgets, tables
 from adp_ros.cli.options import path_option
-from adp_ros.display.tables import Table, as_text
+from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError
 
 
@@ -25,31 +25,32 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.bags.profile import profile
     from adp_ros.bags.reader import Bag
 
-    budgets = [tables.parse_budget(part) for text in options.budget for part in text.split(",")]
+    limits = budgets.parse(options.budget)
     page = options.html
     if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
         raise AdpError(f"Cannot write the page {page}. Give an .html name in a folder that exists.")
     bags = [Bag(path) for path in (options.bag, options.other) if path]
     with Console(stderr=True).status("Reading"):
         runs = [profile(bag, options.namespace) for bag in bags]
-    result = runs[0][0] if len(runs) == 1 else {"a": runs[0][0], "b": runs[1][0]}
     if page:
-        from adp_ros.bags.page import render
+        from adp_ros.bags.page import write_page
 
-        try:
-            page.write_text(render(runs, _tables(result)), encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise AdpError(f"Cannot write the page {page} ({error.strerror}). Choose another --html.") from error
-    return result | {"error": "\n".join(tables.misses(runs[-1][0], budgets)) or None}
+        write_page(page, runs)
+
+    reports = [report for report, _ in runs]
+    result = reports[0] if len(reports) == 1 else {"a": reports[0], "b": reports[1]}
+    misses = budgets.misses(reports[-1], limits)
+    return result | {"error": "\n".join(misses) if misses else None}
 
 
 def describe(result: dict[str, Any]) -> str:
-    reports = {"A: ": result["a"], "B: ": result["b"]} if "a" in result else {"": result}
-    lines = [
-        [f"{letter}{line}"] for letter, r in reports.items() for line in [*r["notes"], r.get("bottleneck")] if line
-    ]
-    return "\n\n".join([*map(as_text, [*_tables(result), *filter(None, [lines])]), *filter(None, [result["error"]])])
-
-
-def _tables(result: dict[str, Any]) -> list[Table]:
-    return tables.of_two(result["a"], result["b"]) if "a" in result else tables.of_one(result)
+    reports = [result["a"], result["b"]] if "a" in result else [result]
+    parts = [as_text(table) for table in tables.report_tables(reports)]
+    remarks = []
+    for prefix, report in zip(tables.prefixes(reports), reports, strict=True):
+        remarks += [[prefix + remark] for remark in tables.remarks(report)]
+    if remarks:
+        parts.append(as_text(remarks))
+    if result["error"]:
+        parts.append(result["error"])
+    return "\n\n".join(parts)

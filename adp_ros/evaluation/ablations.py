@@ -2,91 +2,116 @@
 
 import csv
 from pathlib import Path
-from typing import Any
 
-from adp_ros.evaluation.evaluator import Evaluator, Variant
-from adp_ros.evaluation.outcomes import summarise, table
+from adp_ros.evaluation.evaluator import Evaluator
+from adp_ros.evaluation.outcomes import Summary, summarise, table
 from adp_ros.evaluation.rollout import Scene
+from adp_ros.evaluation.variants import Variant, control_gate, unpruned
 
-BASELINE, OURS = "unpruned", "guarded"
+BASELINE = "unpruned"
+OURS = "guarded"
 PAPER = {"gate": "paper", "keep": 0.5}
+OTHER_KEEPS = (0.3, 0.4, 0.6, 0.75)
+DEEPEST_SCORING_LAYER = 4
+STRESSES = ("moved", "held")
+MARKERS = "osD^vP*X<>"
+
+Variants = dict[str, Variant]  # by the name of their row
 
 
-def control(rule: str, share: float, keep: float) -> Variant:
-    """A gate that ignores the arm."""
-    return Variant({"gate": "repo", "keep": keep}, {"rule": rule, "random_share": share, "max_consecutive": None})
-
-
-def _groups(share: float, keep: float, layers: int) -> dict[str, dict[str, Variant]]:
-    """`share` and `keep` are our gate's. Stress rows are compared with the unpruned one under the same stress."""
-    return {
-        "Gates": {
-            BASELINE: Variant({"gate": "off"}),
-            OURS: Variant({"gate": OURS}),
-            "always pruned": control("random", 1.0, keep),
-            "periodic windows": control("periodic", share, keep),
-            "random windows": control("random", share, keep),
-        },
-        "The paper's gate": {
-            "paper, keep 0.5": Variant(PAPER),
-            "paper, mean": Variant(PAPER, {"rule": "mean"}),
-            "paper, path": Variant(PAPER, {"distance": "path"}),
-            "paper, measured": Variant(PAPER, {"source": "measured"}),
-            **{f"paper, keep {keep}": Variant(PAPER | {"keep": keep}) for keep in (0.3, 0.4, 0.6, 0.75)},
-        },
-        "Ranking": {
-            **{f"paper, {ranking} tokens": Variant(PAPER, ranking=ranking) for ranking in ("random", "reversed")},
-            **{f"paper, layer {n}": Variant(PAPER, layer=n) for n in sorted({1, min(4, layers - 1)}) if 0 < n < layers},
-        },
-        "Playback": {
-            f"{BASELINE}, replan every 2": Variant({"gate": "off", "replan_steps": 2}),
-            f"{OURS}, replan every 8": Variant({"gate": OURS, "replan_steps": 8}),
-            f"{OURS}, newest chunk alone": Variant({"gate": OURS, "blend": "newest"}),
-        },
-        **{
-            f"Stress: {stress}": {
-                f"{BASELINE}, {stress}": Variant({"gate": "off"}, stress=stress),
-                f"{OURS}, {stress}": Variant({"gate": OURS}, stress=stress),
-                f"paper, keep 0.5, {stress}": Variant(PAPER, stress=stress),
-            }
-            for stress in ("moved", "held")
-        },
-    }
-
-
-def run(evaluator: Evaluator, scenes: list[Scene], out: Path) -> dict[str, dict[str, Any]]:
+def run(evaluator: Evaluator, scenes: list[Scene], out: Path) -> dict[str, Summary]:
+    """Writes ablations.csv and ablations.png in `out`."""
     ours = summarise(evaluator.run({OURS: Variant({"gate": OURS})}, scenes)[OURS])
-    groups = _groups(round(ours["pruned_share"], 2), evaluator.keep, evaluator.player.policy.shape.layers)
-    variants = {name: variant for group in groups.values() for name, variant in group.items()}
-    outcomes, summaries = evaluator.run(variants, scenes), {}
+    plotted_groups = [
+        _gates(round(ours["pruned_share"], 2), evaluator.keep),
+        _paper_gates(),
+        _rankings(evaluator.player.policy.shape.layers),
+        _playbacks(),
+    ]
+    variants: Variants = {}
+    for group in [*plotted_groups, _stresses()]:
+        variants |= group
+    outcomes = evaluator.run(variants, scenes)
+
+    summaries = {}
     for name, variant in variants.items():
         baseline = BASELINE if variant.stress == "none" else f"{BASELINE}, {variant.stress}"
         summaries[name] = summarise(outcomes[name], None if name == baseline else outcomes[baseline])
     with (out / "ablations.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(table(summaries))
-    _plot({title: group for title, group in groups.items() if "Stress" not in title}, summaries, out / "ablations.png")
+    _plot(plotted_groups, summaries, out / "ablations.png")
     return summaries
 
 
-def _plot(groups: dict[str, dict[str, Variant]], summaries: dict[str, dict[str, Any]], path: Path) -> None:
+def _gates(pruned_share: float, keep: float) -> Variants:
+    """The controls prune as often and as much as our gate did."""
+    return {
+        BASELINE: unpruned(),
+        OURS: Variant({"gate": OURS}),
+        "always pruned": control_gate("random", 1.0, keep),
+        "periodic windows": control_gate("periodic", pruned_share, keep),
+        "random windows": control_gate("random", pruned_share, keep),
+    }
+
+
+def _paper_gates() -> Variants:
+    variants = {
+        "paper, keep 0.5": Variant(PAPER),
+        "paper, mean": Variant(PAPER, {"rule": "mean"}),
+        "paper, path": Variant(PAPER, {"distance": "path"}),
+        "paper, measured": Variant(PAPER, {"source": "measured"}),
+    }
+    for keep in OTHER_KEEPS:
+        variants[f"paper, keep {keep}"] = Variant(PAPER | {"keep": keep})
+    return variants
+
+
+def _rankings(layers: int) -> Variants:
+    variants = {
+        "paper, random tokens": Variant(PAPER | {"pruning": "random"}),
+        "paper, reversed tokens": Variant(PAPER | {"pruning": "reversed"}),
+    }
+    for layer in (1, min(DEEPEST_SCORING_LAYER, layers - 1)):
+        if 0 < layer < layers:
+            method = f"adp_ros.policy.pruning.controls:Layer{layer}"
+            variants[f"paper, layer {layer}"] = Variant(PAPER | {"pruning": method})
+    return variants
+
+
+def _playbacks() -> Variants:
+    return {
+        f"{BASELINE}, replan every 2": Variant(unpruned().settings | {"replan_steps": 2}),
+        f"{OURS}, replan every 8": Variant({"gate": OURS, "replan_steps": 8}),
+        f"{OURS}, newest chunk alone": Variant({"gate": OURS, "blend": "newest"}),
+    }
+
+
+def _stresses() -> Variants:
+    """Each is compared with the unpruned row under the same stress."""
+    variants = {}
+    for stress in STRESSES:
+        variants[f"{BASELINE}, {stress}"] = unpruned(stress)
+        variants[f"{OURS}, {stress}"] = Variant({"gate": OURS}, stress=stress)
+        variants[f"paper, keep 0.5, {stress}"] = Variant(PAPER, stress=stress)
+    return variants
+
+
+def _plot(groups: list[Variants], summaries: dict[str, Summary], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 6), layout="constrained")
-    axes, full_gflop_s = figure.subplots(), summaries[BASELINE]["llm_gflop_s"]
-    for colour, group in enumerate(groups.values()):
-        for marker, name in zip("osD^vP*X<>", group, strict=False):
+    axes = figure.subplots()
+    full_gflop_s = summaries[BASELINE]["llm_gflop_s"]
+    for number, group in enumerate(groups):
+        colour = f"C{number}"
+        depth = 9 - number  # the first group is drawn on top
+        for marker, name in zip(MARKERS, group, strict=False):
             summary = summaries[name]
-            x, (low, high) = 100 * summary["llm_gflop_s"] / full_gflop_s, summary["success_interval"]
-            axes.vlines(x, 100 * low, 100 * high, f"C{colour}", alpha=0.3)
-            axes.plot(
-                x,
-                100 * summary["success_rate"],
-                marker,
-                color=f"C{colour}",
-                label=name,
-                markersize=8,
-                zorder=9 - colour,
-            )
+            cost_percent = 100 * summary["llm_gflop_s"] / full_gflop_s
+            success_percent = 100 * summary["success_rate"]
+            low, high = summary["success_interval"]
+            axes.vlines(cost_percent, 100 * low, 100 * high, colour, alpha=0.3)
+            axes.plot(cost_percent, success_percent, marker, color=colour, label=name, markersize=8, zorder=depth)
     axes.set(xlabel="LLM FLOPs per second, % of unpruned", ylabel="Success, % (95 % interval)")
     axes.set_title(f"Our simulator, {summaries[BASELINE]['episodes']} paired episodes a setting")
     axes.grid(alpha=0.2)

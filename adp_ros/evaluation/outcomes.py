@@ -1,19 +1,30 @@
-"""What came of episodes, simulated or real: a file that a run resumes from, and the table with its intervals."""
+"""How episodes went, simulated or real, and their summary with its confidence intervals."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from adp_ros.errors import AdpError
-from adp_ros.evaluation.lines import Lines
+Summary = dict[str, Any]
+HEADER = (
+    "Setting",
+    "n",
+    "Success, %",
+    "Change, points",
+    "Time, s",
+    "Change",
+    "Pruned",
+    "Dropped",
+    "GFLOP/s",
+    "Wall, s",
+)
 
-FORMAT = 1
 
-
-class Outcome(NamedTuple):
-    setting: str  # a fingerprint of all that decides the episode but its task and seed
+@dataclass(frozen=True)
+class Outcome:
+    setting: str  # stands for all that decides the episode but its task and seed
     task: str
     seed: int  # the same for the episodes that are paired
     outcome: str  # success, or what happened instead
@@ -24,91 +35,112 @@ class Outcome(NamedTuple):
     llm_gflops: float
     wall_s: float
     reasons: dict[str, int]
+    code: dict[str, str] = field(default_factory=dict)  # which gate, pruning method and task ran; format 1 has none
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.setting, self.task, self.seed
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "success"
 
 
-class Ledger:
-    """The finished episodes, by setting, task and seed."""
-
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
-        try:
-            rows = lines.read()
-            if any(row.pop("format") != FORMAT for row in rows):
-                raise ValueError("it has a newer format")
-            self.known = {outcome[:3]: outcome for outcome in (Outcome(**row) for row in rows)}
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise AdpError(f"Cannot go on from {lines.name}: {error}. Choose another --out.") from error
-
-    def add(self, outcome: Outcome) -> None:
-        self.known[outcome[:3]] = outcome
-        self._lines.add({"format": FORMAT} | outcome._asdict())
-
-
-def summarise(outcomes: list[Outcome], baseline: list[Outcome] | None = None) -> dict[str, Any]:
+def summarise(outcomes: list[Outcome], baseline: list[Outcome] | None = None) -> Summary:
     """With a baseline, also the change over the same tasks and seeds. Intervals are 95 %."""
-    times_s = [o.time_s for o in outcomes if o.outcome == "success"]
-    calls = max(sum(o.calls for o in outcomes), 1)
+    success_times_s = [episode.time_s for episode in outcomes if episode.succeeded]
+    calls = max(sum(episode.calls for episode in outcomes), 1)
+    llm_gflops = sum(episode.llm_gflops for episode in outcomes)
+    total_s = sum(episode.time_s for episode in outcomes)
+    reasons: Counter[str] = Counter()
+    successes_by_task: dict[str, list[bool]] = {}
+    failures = {}
+    for episode in outcomes:
+        reasons.update(episode.reasons)
+        successes_by_task.setdefault(episode.task, []).append(episode.succeeded)
+        if not episode.succeeded:
+            failures[f"{episode.task} {episode.seed}"] = episode.outcome
     summary = {
         "episodes": len(outcomes),
-        "success_rate": len(times_s) / len(outcomes),
-        "success_interval": wilson(len(times_s), len(outcomes)),
-        "tasks": {
-            task: float(np.mean([o.outcome == "success" for o in outcomes if o.task == task]))
-            for task in dict.fromkeys(o.task for o in outcomes)
-        },
-        "task_time_s": float(np.mean(times_s)) if times_s else None,
-        "pruned_share": sum(o.pruned_calls for o in outcomes) / calls,
-        "dropped_token_share": sum(o.dropped_calls for o in outcomes) / calls,
-        "llm_gflops": sum(o.llm_gflops for o in outcomes) / calls,
-        "llm_gflop_s": sum(o.llm_gflops for o in outcomes) / max(sum(o.time_s for o in outcomes), 1e-9),
-        "simulated_s": sum(o.time_s for o in outcomes),
-        "episode_wall_s": float(np.mean([o.wall_s for o in outcomes])),
-        "reasons": dict(sum((Counter(o.reasons) for o in outcomes), Counter[str]()).most_common()),
-        "failures": {f"{o.task} {o.seed}": o.outcome for o in outcomes if o.outcome != "success"},
+        "success_rate": len(success_times_s) / len(outcomes),
+        "success_interval": wilson_interval(len(success_times_s), len(outcomes)),
+        "tasks": {task: float(np.mean(successes)) for task, successes in successes_by_task.items()},
+        "task_time_s": float(np.mean(success_times_s)) if success_times_s else None,
+        "pruned_share": sum(episode.pruned_calls for episode in outcomes) / calls,
+        "dropped_token_share": sum(episode.dropped_calls for episode in outcomes) / calls,
+        "llm_gflops": llm_gflops / calls,
+        "llm_gflop_s": llm_gflops / max(total_s, 1e-9),
+        "simulated_s": total_s,
+        "episode_wall_s": float(np.mean([episode.wall_s for episode in outcomes])),
+        "reasons": dict(reasons.most_common()),
+        "failures": failures,
+        "code": outcomes[-1].code,
     }
-    others = {(o.task, o.seed): o for o in baseline or []}
-    pairs = [(o, others[o.task, o.seed]) for o in outcomes if (o.task, o.seed) in others]
-    return summary | _paired(pairs) if pairs else summary
+    return summary | _paired_change(outcomes, baseline or [])
 
 
-def wilson(successes: int, count: int) -> list[float]:
-    return list(map(float, stats.binomtest(successes, count).proportion_ci(method="wilson")))
+def wilson_interval(successes: int, count: int) -> list[float]:
+    low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
+    return [float(low), float(high)]
 
 
-def _paired(pairs: list[tuple[Outcome, Outcome]]) -> dict[str, Any]:
-    won = np.array([[o.outcome == "success" for o in pair] for pair in pairs])
-    gained, lost = int((won[:, 0] > won[:, 1]).sum()), int((won[:, 0] < won[:, 1]).sum())
-    # Bonett and Price's interval, which stays honest when few pairs differ, or none.
-    more, fewer = (gained + 1) / (len(pairs) + 2), (lost + 1) / (len(pairs) + 2)
-    margin = stats.norm.ppf(0.975) * np.sqrt((more + fewer - (more - fewer) ** 2) / (len(pairs) + 2))
-    times_s = np.array([[o.time_s for o in pair] for pair in pairs])[won.all(axis=1)].sum(axis=0)
+def _paired_change(outcomes: list[Outcome], baseline: list[Outcome]) -> Summary:
+    partners = {(episode.task, episode.seed): episode for episode in baseline}
+    pairs = 0
+    gained = 0
+    lost = 0
+    time_s = 0.0  # this and the next are over the pairs in which both succeeded
+    baseline_time_s = 0.0
+    for episode in outcomes:
+        partner = partners.get((episode.task, episode.seed))
+        if partner is None:
+            continue
+        pairs += 1
+        if episode.succeeded and partner.succeeded:
+            time_s += episode.time_s
+            baseline_time_s += partner.time_s
+        elif episode.succeeded:
+            gained += 1
+        elif partner.succeeded:
+            lost += 1
+    if not pairs:
+        return {}
     return {
-        "success_change": (gained - lost) / len(pairs),
-        "success_change_interval": np.clip([more - fewer - margin, more - fewer + margin], -1, 1).tolist(),
-        "time_change": float(times_s[0] / times_s[1] - 1) if times_s[1] else None,  # where both succeeded
+        "success_change": (gained - lost) / pairs,
+        "success_change_interval": _bonett_price_interval(gained, lost, pairs),
+        "time_change": time_s / baseline_time_s - 1 if baseline_time_s else None,
     }
 
 
-def table(summaries: dict[str, dict[str, Any]]) -> list[list[str]]:
-    rows = [
-        ["Setting", "n", "Success, %", "Change, points", "Time, s", "Change", "Pruned", "Dropped", "GFLOP/s", "Wall, s"]
+def _bonett_price_interval(gained: int, lost: int, pairs: int) -> list[float]:
+    """For a paired difference of two rates. Unlike Wald's, it holds when few pairs differ, or none."""
+    gained_share = (gained + 1) / (pairs + 2)
+    lost_share = (lost + 1) / (pairs + 2)
+    change = gained_share - lost_share
+    margin = float(stats.norm.ppf(0.975) * np.sqrt((gained_share + lost_share - change**2) / (pairs + 2)))
+    return [max(change - margin, -1.0), min(change + margin, 1.0)]
+
+
+def table(summaries: dict[str, Summary]) -> list[list[str]]:
+    """A header, and a row for each summary."""
+    return [list(HEADER), *(_row(name, summary) for name, summary in summaries.items())]
+
+
+def _row(name: str, summary: Summary) -> list[str]:
+    low, high = summary["success_interval"]
+    success_change = ""
+    if "success_change" in summary:
+        worst, best = summary["success_change_interval"]
+        success_change = f"{100 * summary['success_change']:+.1f} ({100 * worst:+.1f} to {100 * best:+.1f})"
+    return [
+        name,
+        str(summary["episodes"]),
+        f"{100 * summary['success_rate']:.1f} ({100 * low:.0f}-{100 * high:.0f})",
+        success_change,
+        "" if summary["task_time_s"] is None else f"{summary['task_time_s']:.1f}",
+        "" if summary.get("time_change") is None else f"{summary['time_change']:+.0%}",
+        f"{summary['pruned_share']:.0%}",
+        f"{summary['dropped_token_share']:.0%}",
+        f"{summary['llm_gflop_s']:.3g}",
+        f"{summary['episode_wall_s']:.1f}",
     ]
-    for name, s in summaries.items():
-        low, high = s["success_interval"]
-        change = ""
-        if "success_change" in s:
-            worst, best = s["success_change_interval"]
-            change = f"{100 * s['success_change']:+.1f} ({100 * worst:+.1f} to {100 * best:+.1f})"
-        rows.append(
-            [
-                name,
-                str(s["episodes"]),
-                f"{100 * s['success_rate']:.1f} ({100 * low:.0f}-{100 * high:.0f})",
-                change,
-                "" if s["task_time_s"] is None else f"{s['task_time_s']:.1f}",
-                "" if s.get("time_change") is None else f"{s['time_change']:+.0%}",
-                *(f"{s['pruned_share']:.0%}", f"{s['dropped_token_share']:.0%}", f"{s['llm_gflop_s']:.3g}"),
-                f"{s['episode_wall_s']:.1f}",
-            ]
-        )
-    return rows

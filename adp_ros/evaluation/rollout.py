@@ -7,6 +7,7 @@ import numpy as np
 
 from adp_ros.arms.sim import INFO
 from adp_ros.assembly import make_controller
+from adp_ros.control.chunks import Chunk
 from adp_ros.control.planner import Plan, Planner
 from adp_ros.control.poses import Array
 from adp_ros.control.schedule import Schedule
@@ -16,50 +17,61 @@ from adp_ros.control.watchdog import WATCHED_NODES
 from adp_ros.settings import Settings
 from adp_ros.sim.camera import SimCamera
 from adp_ros.sim.scene import FRAME_S
-from adp_ros.sim.task import TIME_LIMIT_S, Task
+from adp_ros.sim.task import TIME_LIMIT_S
+from adp_ros.sim.tasks import make_task
 from adp_ros.sim.world import World
 
 LATENCY_S = 0.02  # from frame to chunk; about what the live graph takes with the bundled policy
-STRESS_AT_S, HELD_S = 1.2, 1.0  # in the middle of the reach
-JUDGE_TICKS = 5
+STRESS_AT_S = 1.2  # in the middle of the reach
+HELD_S = 1.0
+JUDGE_TICKS = 5  # between two checks for success
 
 
 @dataclass(frozen=True)
 class Scene:
-    task: Task
+    """What is on the table, and what the policy is told."""
+
+    task: str  # as `task:=` names it, since a lab's class cannot be sent to a worker process
+    instruction: str
     seed: int
     distractors: bool
-    stress: str = "none"  # or moved, or held
+
+    @property
+    def task_name(self) -> str:
+        return make_task(self.task).name
 
 
-@dataclass(frozen=True)
 class SimRollout:
-    """What episodes share, since it is slow to make."""
+    """Episodes share one, since the world and the camera are slow to make."""
 
-    world: World
-    camera: SimCamera
+    def __init__(self) -> None:
+        self._world = World()
+        self._camera = SimCamera()
+
+    def close(self) -> None:
+        self._camera.close()
 
     def play(
-        self,
-        scene: Scene,
-        planner: Planner,
-        settings: Settings,
-        on_plan: Callable[[Plan, Array], None],
+        self, scene: Scene, stress: str, planner: Planner, settings: Settings, on_plan: Callable[[Plan, Array], None]
     ) -> tuple[str, float]:
         """The outcome, which is success, timeout or the reason for a stop, and when it came."""
-        world, controller, frames = self.world, make_controller(settings, INFO), Schedule(FRAME_S)
+        world = self._world
+        task = make_task(scene.task)
+        controller = make_controller(settings, INFO)
+        frames = Schedule(FRAME_S)
         world.reset_arm()
-        scene.task.arrange(world, scene.seed, scene.distractors)
-        latency_s, on_its_way = LATENCY_S + settings.extra_latency_s, None
+        task.arrange(world, scene.seed, scene.distractors)
+        latency_s = LATENCY_S + settings.extra_latency_s
+        in_flight: Chunk | None = None  # planned, and not yet received by the controller
         for tick in range(round(TIME_LIMIT_S / TICK_S)):
             now_s = tick * TICK_S
             for node in WATCHED_NODES:
                 controller.watchdog.heartbeat(node)
-            if on_its_way and now_s > on_its_way.stamp_s + latency_s - TICK_S / 2:
-                controller.receive(on_its_way, now_s)
-                on_its_way = None
-            if scene.stress == "moved" and tick == round(STRESS_AT_S / TICK_S):
-                scene.task.displace(world, scene.seed)
+            if in_flight and now_s > in_flight.stamp_s + latency_s - TICK_S / 2:
+                controller.receive(in_flight, now_s)
+                in_flight = None
+            if stress == "moved" and tick == round(STRESS_AT_S / TICK_S):
+                task.displace(world, scene.seed)
             state = world.arm_state()
             command = controller.tick(now_s, state)
             if controller.state is State.STOPPED:
@@ -70,14 +82,16 @@ class SimRollout:
 
             if frames.due(now_s):
                 frames.take(now_s)
-                if on_its_way is None and planner.due(now_s):
-                    images = [self.camera.render(world.data.qpos, view) for view in planner.space.views]
-                    if plan := planner.plan(now_s, images, scene.task.instruction):
+                if in_flight is None and planner.due(now_s):
+                    images = [self._camera.render(world.data.qpos, view) for view in planner.space.views]
+                    plan = planner.plan(now_s, images, scene.instruction)
+                    if plan:
                         on_plan(plan, images[0])
-                        on_its_way = plan.chunk
+                        in_flight = plan.chunk
                         planner.sent(now_s, latency_s)
-            held = scene.stress == "held" and 0 <= now_s - STRESS_AT_S < HELD_S
-            world.step(np.zeros(6) if held else command.twist, command.gripper_open, TICK_S)
-            if tick % JUDGE_TICKS == 0 and scene.task.succeeded(world):
+            is_held = stress == "held" and 0 <= now_s - STRESS_AT_S < HELD_S
+            twist = np.zeros(6) if is_held else command.twist
+            world.step(twist, command.gripper_open, TICK_S)
+            if tick % JUDGE_TICKS == 0 and task.succeeded(world):
                 return "success", now_s
         return "timeout", TIME_LIMIT_S

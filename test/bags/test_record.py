@@ -58,7 +58,10 @@ def test_the_report_adds_up_and_is_the_same_from_a_plain_bag(adp, bags):
 def test_tables_page_comparison_and_budget(bags, tmp_path, capsys):
     assert main(["profile", str(bags[0]), "--html", str(tmp_path / "one.HTML"), "--budget", "calls=1e6"]) == 0
     printed, page = capsys.readouterr().out, (tmp_path / "one.HTML").read_text()
-    assert all(words in printed and words in page for words in ("The bottleneck is", "pruned p50", "LLM FLOPs saved"))
+    assert all(
+        words in printed and words in page
+        for words in ("The bottleneck is", "Stage, ms", "pruned p50", "LLM FLOPs saved")
+    )
     assert "&lt;b&gt;ours" in page and "<b>" not in page and "coarse" in page
     assert not re.search(r"<script|<link|(src|href)=\"(?!#)", page)
     assert main(["profile", *map(str, bags), "--html", str(tmp_path / "two.html"), "--budget", "model_ms.p50=0"]) == 1
@@ -130,11 +133,3 @@ def test_a_bad_ending_costs_under_a_second(adp, launch, tmp_path, capsys, ending
 def test_the_documented_ros2_bag_line_takes_what_we_record():
     (pattern,) = re.findall(r"ros2 bag record .*-e '(.*)'", (ROOT / "docs/profiling.md").read_text())
     assert all(re.fullmatch(pattern, f"/adp/{topic}") for topic in [*topics.RECORDED, topics.jpeg("wrist")])
-
-
-def test_a_stored_bag_of_the_anchored_gate_opens_and_replays(adp, shared):
-    bag = shared / "stored/bag"
-    assert adp("profile", bag)["calls"] > 40
-    result = adp("replay", bag, "--gate", "off")
-    assert result["calls"] > 40 and result["skipped"] == 0 and "gate signals" in result["notes"][0]
-    assert result["recorded"]["pruned_share"] > 0.1 and result["linear_change_m_s"]["p50"] < 0.05

@@ -6,6 +6,8 @@ import pytest
 from adp_ros.cli.main import main
 from adp_ros.policy import Policy
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_succeeds_with_pruning_at_the_defaults(adp):
     result = adp("eval", "--episodes", 8, "--seed", 5000)

@@ -67,6 +67,7 @@ def test_another_wording_is_another_episode(adp, tmp_path, monkeypatch):
         assert len((tmp_path / "episodes.jsonl").read_text().splitlines()) == episodes
 
 
+@pytest.mark.slow
 def test_an_episode_is_the_same_on_one_core_or_many(adp, tmp_path):
     for name, arguments in (("many", ["--episodes", 6]), ("one", ["--episodes", 1, "--seed", 5])):
         adp("eval", "--task", "carrot", "--out", tmp_path / name, *arguments)
@@ -76,6 +77,7 @@ def test_an_episode_is_the_same_on_one_core_or_many(adp, tmp_path):
     assert one[0] in many
 
 
+@pytest.mark.slow
 def test_the_stresses_cost_time_and_a_held_arm_gets_full_vision(adp):
     plain, moved, held = (
         adp("eval", "--task", "cube", "--episodes", 1, *more)
@@ -86,6 +88,7 @@ def test_the_stresses_cost_time_and_a_held_arm_gets_full_vision(adp):
     assert list(held["rows"]) == ["unpruned", "guarded"] and held["success_change"] == 0
 
 
+@pytest.mark.slow
 def test_the_ablations_make_a_table_and_a_plot(adp, tmp_path, monkeypatch):
     monkeypatch.setattr(rollout, "TIME_LIMIT_S", 1.8)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})  # a worker would not know the shorter limit
@@ -95,6 +98,7 @@ def test_the_ablations_make_a_table_and_a_plot(adp, tmp_path, monkeypatch):
     costs = [rows[name]["llm_gflops"] for name in ("paper, keep 0.3", "paper, keep 0.5", "paper, layer 1")]
     assert costs == sorted(set(costs)) and costs[1] < rows["unpruned"]["llm_gflops"]
     assert rows["always pruned"]["pruned_share"] == 1
+    assert rows["paper, reversed tokens"]["code"] == {"gate": "paper", "pruning": "reversed", "task": "cube"}
 
 
 def test_the_periodic_control_spends_its_share_evenly():

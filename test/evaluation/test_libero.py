@@ -10,18 +10,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from common import STATS
+from common import ROOT, STATS
 from scipy.spatial.transform import Rotation
 
 from adp_ros.cli import evaluate
 from adp_ros.cli import libero as cli
 from adp_ros.control.gate import Gate
+from adp_ros.control.gate.driver import GateDriver
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.libero import environment, protocol, suite
 from adp_ros.evaluation.libero.environment import ASSET_FOLDERS
-from adp_ros.evaluation.libero.results import open_journal
+from adp_ros.evaluation.libero.results import find_changes, open_suite_log
 from adp_ros.files import BUNDLED_POLICY
-from adp_ros.policy import Policy
+from adp_ros.policy.session import Session
 
 FRAMES = np.random.default_rng(0).integers(256, size=(2, 56, 56, 3), dtype=np.uint8)
 PAST_PI = np.array([3.3, 0.1, -0.2])
@@ -115,22 +116,22 @@ def world(monkeypatch, tmp_path, micro):
 def scripted(world, monkeypatch):
     """For tests of many calls, which the model's numbers do not matter to."""
 
-    def predict(policy, images, instruction, proprio, keep, *rest):
+    def predict(session, images, instruction, proprio, keep, *rest):
         world.calls.append(keep)
         return SimpleNamespace(actions=np.tile([0.5, 0, 0, 0, 0, 0, 1], (8, 1)), kept=None if keep == 1 else [0] * 8)
 
-    monkeypatch.setattr(Policy, "predict", predict)
+    monkeypatch.setattr(Session, "predict", predict)
     return world
 
 
 def test_a_trial_follows_the_protocol(world, monkeypatch, capsys):
-    real_predict = Policy.predict
+    real_predict = Session.predict
 
-    def predict(policy, *arguments):
-        world.calls.append((arguments, prediction := real_predict(policy, *arguments)))
+    def predict(session, *arguments):
+        world.calls.append((arguments, prediction := real_predict(session, *arguments)))
         return prediction
 
-    monkeypatch.setattr(Policy, "predict", predict)
+    monkeypatch.setattr(Session, "predict", predict)
     result = world.run("LIBERO_Spatial", task="1", gate="paper", gate_rule="ema", keep=0.75)
 
     (env,) = world.envs
@@ -189,8 +190,9 @@ FREE_MM += [[5.7, 0, -0.8], [5.9, 0, -0.7]]
 def test_the_guards_tell_a_free_arm_from_a_blocked_one(share, grip, fingers_m, reason):
     actions, states = np.tile([0.5, 0, 0, 0, 0, 0, 1], (8, 1)), np.zeros((9, 8))
     states[:, :3], states[-1, 6], actions[-1, 6] = share * np.cumsum(FREE_MM, axis=0) / 1000, fingers_m, grip
-    protocol.close_window(gate := Gate.preset("repo", rule="mean", guards=True), suite.SPACE, actions, states)
-    assert gate.reason == reason
+    driver = GateDriver(Gate.preset("repo", rule="mean", guards=True))
+    assert protocol.end_window(driver, suite.SPACE, actions, states) == (reason == "coarse")
+    assert driver.gate.reason == reason
 
 
 def test_an_exception_is_a_failure_that_is_shown_and_tried_again(scripted, tmp_path):
@@ -230,7 +232,9 @@ def test_a_file_of_the_first_release_resumes(scripted, tmp_path):
     scripted.run(out=tmp_path)
     path = tmp_path / "libero_spatial.jsonl"
     first, trial = path.read_text().splitlines()
-    conditions = json.loads(first)
+    conditions = json.loads(first) | {"format": 1}
+    del conditions["pruning"]
+    trial = json.dumps({name: value for name, value in json.loads(trial).items() if name != "format"})
     conditions["gate"]["signals"] = ["anchor", "budget"]
     conditions["action_space"] |= {"anchored_keep": None, "stats_keys": "libero_*_no_noops"}
     for name in ("arm", "chunk_steps", "normalisation"):
@@ -238,6 +242,12 @@ def test_a_file_of_the_first_release_resumes(scripted, tmp_path):
     path.write_text(f"{json.dumps(conditions)}\n{trial}\n")
     assert scripted.run(out=tmp_path)["episodes"] == 1
     assert len(scripted.envs) == 1
+    with pytest.raises(AdpError, match="another pruning"):
+        scripted.run(out=tmp_path, pruning="random")
+    for _ in range(2):
+        assert scripted.run(out=tmp_path, episodes=2)["episodes"] == 2
+    assert [list(env.trials) for env in scripted.envs] == [[0], [1]]
+    assert path.read_text().startswith(f"{json.dumps(conditions)}\n{trial}\n")
 
     conditions["action_space"]["center_crop"] = False
     path.write_text(f"{json.dumps(conditions)}\n{trial}\n")
@@ -245,15 +255,30 @@ def test_a_file_of_the_first_release_resumes(scripted, tmp_path):
         scripted.run(out=tmp_path)
 
 
+def test_a_labs_gate_and_method_run_in_every_trial_and_an_edit_never_resumes(world, tmp_path):
+    parts = tmp_path / "Parts.py"
+    parts.write_text((ROOT / "test/support/lab_parts.py").read_text())
+    given = {"out": tmp_path / "out", "episodes": 2, "gate": f"{parts}:AfterOneWindow", "pruning": f"{parts}:KeepsOne"}
+    result = world.run(**given)
+    assert result["reasons"] == {"warm_up": 2, "window_1": 2, "window_2": 2}
+    header, *trials = map(json.loads, (tmp_path / "out/libero_spatial.jsonl").read_text().splitlines())
+    assert [trial["kept"] for trial in trials] == [[None, 1, 1]] * 2
+    assert header["gate"] == result["code"]["gate"] and header["gate"].startswith("Parts.py:AfterOneWindow@")
+    assert header["pruning"] in cli.describe(result)
+    parts.write_text(parts.read_text() + "# edited\n")
+    with pytest.raises(AdpError, match="another gate and pruning"):
+        world.run(**given)
+
+
 def test_saved_trials_are_never_mixed_or_overwritten(scripted, tmp_path):
-    with open_journal(tmp_path, "libero_spatial") as journal:
-        journal.resume({"checkpoint": "of a run that finished no trial"})
+    with open_suite_log(tmp_path, "libero_spatial") as log:
+        log.require({"checkpoint": "of a run that finished no trial"}, find_changes)
     scripted.run(out=tmp_path)
     path = tmp_path / "libero_spatial.jsonl"
     saved = path.read_bytes()
     with pytest.raises(AdpError, match="another gate and keep"):
         scripted.run(out=tmp_path, gate="off", keep=0.3)
-    with open_journal(tmp_path, "libero_spatial"), pytest.raises(AdpError, match="Another run"):
+    with open_suite_log(tmp_path, "libero_spatial"), pytest.raises(AdpError, match="Another run"):
         scripted.run(out=tmp_path)
     with pytest.raises(AdpError, match="Cannot write"):
         scripted.run(out=path)
@@ -278,6 +303,7 @@ def test_published_figures_appear_only_where_they_compare(scripted, micro, tmp_p
     assert "ADP at keep" not in text
     assert figures(gate="paper") == [0.976, 0.986, 0.994]
     assert figures(gate="paper", keep=0.45) == figures(gate="repo", gate_rule="mean") == [0.976, 0.986]
+    assert figures(gate="paper", pruning="reversed") == [0.976, 0.986]
     assert "every task" in figures(episodes=2) and "every task" in figures(task="1")
     assert "from the Hub" in figures(checkpoint=micro, episodes=1)
     assert "libero-goal" in figures(suite="libero_goal", episodes=1)

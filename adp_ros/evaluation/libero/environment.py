@@ -21,7 +21,8 @@ import numpy as np
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 
-GLOBAL_SEED, ENVIRONMENT_SEED = 7, 0
+GLOBAL_SEED = 7
+ENVIRONMENT_SEED = 0
 RENDER_SIDE = 256
 NEWEST_MUJOCO = (3, 3, 2)  # later ones draw libero_object's floor darker than the policies saw it in training
 # LIBERO downloads by itself unless its cache has these.
@@ -38,11 +39,12 @@ RENDERERS = "It renders with EGL. Without a GPU, install libosmesa6 and set MUJO
 Observation = dict[str, Array]
 
 
-class Scene:
-    """One task's environment."""
+class TaskEnvironment:
+    """LIBERO's simulator, set up for one task."""
 
     def __init__(self, env: Any, initial_states: Array) -> None:
-        self._env, self._initial_states = env, initial_states
+        self._env = env
+        self._initial_states = initial_states
         self._resets = 0
         env.seed(ENVIRONMENT_SEED)
 
@@ -56,12 +58,13 @@ class Scene:
                 self._resets += 1
         self._env.set_init_state(self._initial_states[trial])
 
-    def step(self, action: list[float], look: bool) -> tuple[Observation, bool]:
-        """The observation, and whether the task is done. Its images are black unless `look`."""
-        if look:
+    def step(self, action: list[float], render: bool) -> tuple[Observation, bool]:
+        """The observation, and whether the task is done. Its images are black unless `render`."""
+        if render:
             observation, _, done, _ = self._env.step(action)
         else:  # drawing takes most of a step, and switching a camera off would shift the moment that it samples
-            with patch.object(self._env.sim, "render", lambda **_: np.zeros((RENDER_SIDE, RENDER_SIDE, 3), np.uint8)):
+            black = np.zeros((RENDER_SIDE, RENDER_SIDE, 3), np.uint8)
+            with patch.object(self._env.sim, "render", lambda **_: black):
                 observation, _, done, _ = self._env.step(action)
         return observation, bool(done)
 
@@ -74,7 +77,7 @@ class Suite:
         self.instructions = [self._benchmark.get_task(task).language for task in range(self._benchmark.n_tasks)]
 
     @contextmanager
-    def scene(self, task: int) -> Iterator[Scene]:
+    def environment(self, task: int) -> Iterator[TaskEnvironment]:
         random.seed(GLOBAL_SEED)
         np.random.seed(GLOBAL_SEED)
         with _explained(f"build task {task}", f"If a mesh or texture is missing, run:\n  {GET_ASSETS}\n{RENDERERS}"):
@@ -84,7 +87,7 @@ class Suite:
                 camera_widths=RENDER_SIDE,
             )
         try:
-            yield Scene(env, self._benchmark.get_task_init_states(task))
+            yield TaskEnvironment(env, self._benchmark.get_task_init_states(task))
         finally:
             env.close()
 
@@ -95,13 +98,16 @@ def open_suite(name: str) -> Iterator[Suite]:
     if package is None:
         raise AdpError(INSTALL)
     mujoco = metadata.version("mujoco")
-    if tuple(map(int, re.findall(r"\d+", mujoco)[:3])) > NEWEST_MUJOCO:
+    version = tuple(int(number) for number in re.findall(r"\d+", mujoco)[:3])
+    if version > NEWEST_MUJOCO:
         raise AdpError(
             f"MuJoCo {mujoco} draws LIBERO darker than its training data, which lowers success. "
             "In LIBERO's venv, run: pip install -r requirements/libero.txt"
         )
-    bundled = any(Path(folder, "libero", "assets").is_dir() for folder in package.submodule_search_locations or ())
-    if not bundled and not all((Path.home() / ".cache/libero/assets" / part).is_dir() for part in ASSET_FOLDERS):
+    package_folders = package.submodule_search_locations or ()
+    has_own_assets = any(Path(folder, "libero", "assets").is_dir() for folder in package_folders)
+    has_cached_assets = all((Path.home() / ".cache/libero/assets" / name).is_dir() for name in ASSET_FOLDERS)
+    if not has_own_assets and not has_cached_assets:
         raise AdpError(f"LIBERO's meshes and textures are missing. Get them with:\n  {GET_ASSETS}")
     # It asks its question only if stdout is a terminal. A fresh config also ignores that of another LIBERO install.
     with (
@@ -122,8 +128,8 @@ def _config_folder() -> str:
 
 
 @contextmanager
-def _explained(deed: str, cure: str) -> Iterator[None]:
+def _explained(attempt: str, cure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a missing GL library alone shows as three different types
-        raise AdpError(f"LIBERO could not {deed} ({type(error).__name__}: {error}). {cure}") from error
+        raise AdpError(f"LIBERO could not {attempt} ({type(error).__name__}: {error}). {cure}") from error

@@ -8,14 +8,16 @@ import numpy as np
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.gate import Gate
+from adp_ros.control.gate.driver import GateDriver
 from adp_ros.control.planner import Predictor
 from adp_ros.control.poses import Array, integrate
 from adp_ros.errors import AdpError
-from adp_ros.evaluation.libero.environment import Observation, Scene
+from adp_ros.evaluation.libero.environment import Observation, TaskEnvironment
 
 STEP_LIMITS = {"libero_spatial": 220, "libero_object": 280, "libero_goal": 300, "libero_10": 520, "libero_90": 400}
 TRIALS = 50  # per task, which stores as many initial states
-SETTLING_STEPS, REST = 10, [0.0] * 6 + [-1.0]
+SETTLING_STEPS = 10
+REST_ACTION = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0]  # no motion, and an open gripper
 CAMERAS = {"scene": "agentview_image", "wrist": "robot0_eye_in_hand_image"}
 # An action offsets a spring's target, and the free arm covers about this share of it in a step. Given the whole
 # offset as its command, the lag guard would trip on every move.
@@ -24,7 +26,7 @@ FINGERS_MOVING_M_PER_STEP = 0.001
 
 
 @dataclass
-class Trial:
+class LiberoTrial:
     task: int
     number: int
     success: bool = False
@@ -33,43 +35,52 @@ class Trial:
     kept: list[int | None] = field(default_factory=list)  # visual tokens, per call; None if not pruned
     reasons: list[str] = field(default_factory=list)  # the gate's, per call
 
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.task, self.number
+
 
 @dataclass(frozen=True)
-class Player:
-    model: Predictor
+class LiberoProtocol:
     space: ActionSpace
     keep: float
     step_limit: int
 
-    def play(self, scene: Scene, instruction: str, gate: Gate, trial: Trial) -> None:
+    def play(
+        self, environment: TaskEnvironment, instruction: str, model: Predictor, gate: Gate, trial: LiberoTrial
+    ) -> None:
         """Fills in `trial`. As in OFT, an exception fails it; our own refusals end the run, since they would recur."""
-        scene.start(trial.number)
-        gate.reset()
+        environment.start(trial.number)
+        driver = GateDriver(gate)
         try:
-            self._play(scene, instruction, gate, trial)
+            self._play(environment, instruction, model, driver, trial)
         except AdpError:
             raise
         except Exception as error:
             trial.error = f"{type(error).__name__}: {error}"
 
-    def _play(self, scene: Scene, instruction: str, gate: Gate, trial: Trial) -> None:
+    def _play(
+        self, environment: TaskEnvironment, instruction: str, model: Predictor, driver: GateDriver, trial: LiberoTrial
+    ) -> None:
         space = self.space
         for step in range(1, SETTLING_STEPS + 1):
-            observation, _ = scene.step(REST, look=step == SETTLING_STEPS)
+            observation, _ = environment.step(REST_ACTION, render=step == SETTLING_STEPS)
+        prune = driver.decision()  # the arm has not moved yet, so there is nothing to tell the gate
         while True:
             states = [proprio(observation)]
-            state, keep = None if space.proprio == "none" else states[0], self.keep if gate.prune else 1.0
+            state = None if space.proprio == "none" else states[0]
+            keep = self.keep if prune else 1.0
             frames = images(observation, space.views)
-            prediction = self.model.predict(frames, instruction, state, keep, space.view_weights, space.center_crop)
+            prediction = model.predict(frames, instruction, state, keep, space.view_weights, space.center_crop)
             trial.kept.append(None if prediction.kept is None else len(prediction.kept))
-            trial.reasons.append(gate.reason)
+            trial.reasons.append(driver.gate.reason)
             for step, action in enumerate(prediction.actions, 1):
-                observation, trial.success = scene.step(to_simulator(action), look=step == CHUNK_STEPS)
+                observation, trial.success = environment.step(to_simulator(action), render=step == CHUNK_STEPS)
                 trial.steps += 1
                 if trial.success or trial.steps == self.step_limit:
                     return
                 states.append(proprio(observation))
-            close_window(gate, space, prediction.actions, np.array(states))
+            prune = end_window(driver, space, prediction.actions, np.array(states))
 
 
 def images(observation: Observation, views: tuple[str, ...]) -> list[Array]:
@@ -89,13 +100,13 @@ def to_simulator(action: Array) -> list[float]:
     return [*action[:6].tolist(), float(np.sign(0.5 - action[6]))]
 
 
-def close_window(gate: Gate, space: ActionSpace, actions: Array, states: Array) -> None:
-    """`states` holds the proprio before the chunk and after each of its steps."""
+def end_window(driver: GateDriver, space: ActionSpace, actions: Array, states: Array) -> bool:
+    """Whether the next call is pruned. `states` holds the proprio before the chunk and after each of its steps."""
     measured = states[:, :6]
     twists = space.to_base_twists(actions.clip(-1, 1), measured[0])  # the simulator clips too
     commanded = [measured[0]]
     for twist in twists[:, :6] * TRAVEL_SHARE:
         commanded.append(integrate(commanded[-1], twist, 1 / space.rate_hz))
     fingers_move = np.abs(states[-1, 6:] - states[-2, 6:]).max() > FINGERS_MOVING_M_PER_STEP
-    gate.observe(np.array(commanded), measured)
-    gate.watch(np.array(commanded), measured, len(set(twists[:, 6] > 0.5)) > 1 or fingers_move)
+    driver.answered(twists)
+    return driver.decide(np.array(commanded), measured, ends_window=True, fingers_move=fingers_move)

@@ -1,24 +1,20 @@
-"""LIBERO trials kept on disk, their summary, and the figures that others published."""
+"""The log of LIBERO trials, their summary, and the figures that others published."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from adp_ros.control.action_space import ActionSpace
-from adp_ros.errors import AdpError
-from adp_ros.evaluation.libero.protocol import Trial
-from adp_ros.evaluation.lines import Lines, open_lines
-from adp_ros.evaluation.outcomes import wilson
+from adp_ros.evaluation.libero.protocol import LiberoTrial
+from adp_ros.evaluation.outcomes import wilson_interval
+from adp_ros.evaluation.results_log import Conditions, ResultsLog, open_log
 
-FORMAT = 1
 PUBLISHED_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
-OFT_PAPER, OFT_PERCENT = "Kim et al., arXiv 2502.19645", (97.6, 98.4, 97.9, 94.5)
+OFT_PAPER = "Kim et al., arXiv 2502.19645"
+OFT_PERCENT = (97.6, 98.4, 97.9, 94.5)
 ADP_PAPER = "Pei et al., arXiv 2509.22093"
 ADP_PERCENT = {  # by keep
     0.3: (97.6, 98.4, 97.4, 84.2),
@@ -30,70 +26,61 @@ ADP_PERCENT = {  # by keep
 }
 
 
-class Journal:
-    """The finished trials by task and number. Its file has a line of conditions, then a line per trial."""
-
-    def __init__(self, lines: Lines) -> None:
-        self.trials: dict[tuple[int, int], Trial] = {}
-        self._lines = lines
-
-    def resume(self, conditions: dict[str, Any]) -> None:
-        conditions = json.loads(json.dumps({"format": FORMAT} | conditions))
-        try:
-            before, *trials = self._lines.read() or [{"format": FORMAT}]
-            is_empty = before["format"] == FORMAT and not trials
-            changed = [name for name in conditions if _meaning(before, name) != _meaning(conditions, name)]
-            self.trials = {} if changed else {(row["task"], row["number"]): Trial(**row) for row in trials}
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise AdpError(f"{self._lines.name} is not a run that we can resume. Choose another --out.") from error
-        if is_empty:
-            self._lines.forget()
-            self._lines.add(conditions)
-        elif changed:
-            raise AdpError(
-                f"{self._lines.name} was run with another {' and '.join(changed)}. "
-                "Repeat its settings, or choose another --out."
-            )
-
-    def add(self, trial: Trial) -> None:
-        self.trials[trial.task, trial.number] = trial
-        if not trial.error:  # so that a resumed run tries it again
-            self._lines.add(asdict(trial))
+def open_suite_log(folder: Path | None, suite: str) -> AbstractContextManager[ResultsLog[LiberoTrial]]:
+    return open_log(folder, f"{suite}.jsonl", LiberoTrial, has_header=True)
 
 
-def _meaning(conditions: dict[str, Any], name: str) -> Any:
-    """One condition, without what differs between releases and changes no trial."""
-    value = conditions.get(name)
-    if value and name == "action_space":
-        return ActionSpace.model_validate(value).model_dump(exclude={"stats_keys"})
-    if value and name == "gate":  # earlier files list `signals`, which LIBERO's protocol never used
-        return {field: setting for field, setting in value.items() if field != "signals"}
-    return value
+def find_changes(stored: Conditions, conditions: Conditions) -> list[str]:
+    before = _comparable(stored)
+    now = _comparable(conditions)
+    return [name for name in now if before.get(name) != now[name]]
 
 
-@contextmanager
-def open_journal(folder: Path | None, suite: str) -> Iterator[Journal]:
-    with open_lines(folder, f"{suite}.jsonl") as lines:
-        yield Journal(lines)
+def _comparable(conditions: Conditions) -> Conditions:
+    """Without what differs between releases and changes no trial."""
+    comparable = dict(conditions)
+    comparable.setdefault("pruning", "adp")  # format 1 had no other
+    if "action_space" in conditions:
+        space = ActionSpace.model_validate(conditions["action_space"])
+        comparable["action_space"] = space.model_dump(exclude={"stats_keys"})
+    if isinstance(conditions.get("gate"), dict):  # format 1 may list `signals`, which LIBERO's protocol never used
+        comparable["gate"] = {name: value for name, value in conditions["gate"].items() if name != "signals"}
+    return comparable
 
 
-def summarise(trials: list[Trial], instructions: list[str], visual_tokens: int) -> dict[str, Any]:
-    kept = [count for trial in trials for count in trial.kept] or [None]
+def summarise(trials: list[LiberoTrial], instructions: list[str], visual_tokens: int) -> dict[str, Any]:
+    kept: list[int | None] = []
+    reasons: Counter[str] = Counter()
+    trials_by_task: dict[int, list[LiberoTrial]] = {}
+    exceptions = []
+    for trial in trials:
+        kept += trial.kept
+        reasons.update(trial.reasons)
+        trials_by_task.setdefault(trial.task, []).append(trial)
+        if trial.error:
+            exceptions.append({"task": trial.task, "trial": trial.number, "error": trial.error})
+    tasks = []
+    for task, of_task in sorted(trials_by_task.items()):
+        tasks.append({"task": task, "instruction": instructions[task]} | _success(of_task))
+    is_pruned = [count is not None for count in kept]
+    dropped_shares = [0 if count is None else 1 - count / visual_tokens for count in kept]
     return _success(trials) | {
-        "pruned_share": float(np.mean([count is not None for count in kept])),
-        "dropped_token_share": float(np.mean([1 - count / visual_tokens if count else 0 for count in kept])),
-        "reasons": dict(Counter(reason for trial in trials for reason in trial.reasons)),
-        "tasks": [
-            {"task": task, "instruction": instructions[task]} | _success([t for t in trials if t.task == task])
-            for task in sorted({trial.task for trial in trials})
-        ],
-        "exceptions": [{"task": t.task, "trial": t.number, "error": t.error} for t in trials if t.error],
+        "pruned_share": float(np.mean(is_pruned)) if kept else 0.0,
+        "dropped_token_share": float(np.mean(dropped_shares)) if kept else 0.0,
+        "reasons": dict(reasons),
+        "tasks": tasks,
+        "exceptions": exceptions,
     }
 
 
-def _success(trials: list[Trial]) -> dict[str, Any]:
-    won, count = sum(trial.success for trial in trials), len(trials)
-    return {"episodes": count, "successes": won, "success_rate": won / count, "success_interval": wilson(won, count)}
+def _success(trials: list[LiberoTrial]) -> dict[str, Any]:
+    successes = sum(trial.success for trial in trials)
+    return {
+        "episodes": len(trials),
+        "successes": successes,
+        "success_rate": successes / len(trials),
+        "success_interval": wilson_interval(successes, len(trials)),
+    }
 
 
 def hub_name(suite: str) -> str:

@@ -2,21 +2,31 @@
 
 import time
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 
-from adp_ros.assembly import make_gate
+from adp_ros.assembly import code_in_use, make_gate
 from adp_ros.control.action_space import RECIPE, TUNING, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.gate.motion import MotionGate
 from adp_ros.errors import AdpError, unknown
 from adp_ros.evaluation.libero.environment import Suite, open_suite
-from adp_ros.evaluation.libero.protocol import STEP_LIMITS, TRIALS, Player, Trial
-from adp_ros.evaluation.libero.results import PUBLISHED_SUITES, Journal, hub_name, open_journal, published, summarise
+from adp_ros.evaluation.libero.protocol import STEP_LIMITS, TRIALS, LiberoProtocol, LiberoTrial
+from adp_ros.evaluation.libero.results import (
+    PUBLISHED_SUITES,
+    find_changes,
+    hub_name,
+    open_suite_log,
+    published,
+    summarise,
+)
+from adp_ros.evaluation.results_log import ResultsLog
 from adp_ros.files import CONFIG
+from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.policy import Policy, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.settings import SPECS, Settings, resolve
@@ -24,40 +34,61 @@ from adp_ros.settings.schema import GATE_OPTIONS
 
 SPACE = ActionSpace.read(CONFIG / "action_spaces" / "libero.yaml")
 MAY_DIFFER = {"arm", "views", "proprio", *RECIPE, *TUNING}  # from SPACE
-# With gate_*. The protocol fixes, or has no use for, every other setting.
-USED = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads", "params_file"}
-USED |= {"gate", "pruning", "keep", "episodes"}
+# The protocol fixes, or has no use for, every other setting.
+MODEL_SETTINGS = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads"}
+USED_SETTINGS = {*MODEL_SETTINGS, "gate", *GATE_OPTIONS, "pruning", "keep", "episodes", "params_file"}
 
 
-def run_suite(name: str, task: str, episodes: int | None, out: Path | None, settings: Settings) -> dict[str, Any]:
-    """`task` is a number or `all`; `episodes` is per task."""
-    episodes = episodes or TRIALS
+def run_suite(name: str, task_text: str, out: Path | None, settings: Settings) -> dict[str, Any]:
+    """`task_text` is a number or `all`."""
+    episodes = settings.episodes or TRIALS  # of each task
     _check(name, episodes, settings)
-    gate = make_gate(settings)
-    assert isinstance(gate, MotionGate)
+    PRUNING_METHODS.load(settings.pruning)  # a bad one fails now, and not after minutes of loading
+    gate_condition = _gate_condition(settings)
+    code = code_in_use(settings)
     with open_suite(name) as suite:
-        tasks = _choose_tasks(task, suite.instructions)
-        with open_journal(out, name) as journal:
+        tasks = _choose_tasks(task_text, suite.instructions)
+        with open_suite_log(out, name) as log:
             folder = locate(str(settings.checkpoint))
-            policy, space, key = _load(folder, name, settings)
-            player = Player(policy.session(), space, settings.keep or space.keep, STEP_LIMITS[name])
-            journal.resume(
-                {"checkpoint": policy.fingerprint, "stats_key": key, "action_space": space.model_dump()}
-                | {"gate": asdict(gate.config), "keep": player.keep}
-                | {"compute": policy.device.type, "dtype": settings.dtype, "mujoco": suite.mujoco_version}
-            )
+            policy, space, stats_key = _load(folder, name, settings)
+            protocol = LiberoProtocol(space, settings.keep or space.keep, STEP_LIMITS[name])
+            conditions = {
+                "checkpoint": policy.fingerprint,
+                "stats_key": stats_key,
+                "action_space": space.model_dump(),
+                "gate": gate_condition,
+                "pruning": code["pruning"],
+                "keep": protocol.keep,
+                "compute": policy.device.type,
+                "dtype": settings.dtype,
+                "mujoco": suite.mujoco_version,
+            }
+            log.require(conditions, find_changes)
             started_s = time.perf_counter()
-            _play_missing(suite, player, journal, tasks, episodes, settings)
-    trials = [journal.trials[task, number] for task in tasks for number in range(episodes)]
-    result = {"suite": name, "gate": settings.gate, "keep": player.keep, "wall_s": time.perf_counter() - started_s}
+            trials = _play_missing(suite, protocol, policy, log, tasks, settings)
+    wall_s = time.perf_counter() - started_s
+
+    result = {"suite": name, "gate": settings.gate, "keep": protocol.keep, "code": code, "wall_s": wall_s}
     result |= summarise(trials, suite.instructions, policy.visual_tokens)
     if all(trial.error for trial in trials):
         result["error"] = "Every episode ended in an exception."
+    is_whole = len(trials) == TRIALS * len(suite.instructions)
+    obstacle = _why_not_comparable(name, folder, space, is_whole, settings)
+    adp_keep = protocol.keep if _prunes_as_the_paper(settings) else None
+    return result | {"published": [] if obstacle else published(name, adp_keep), "not_comparable": obstacle}
 
-    obstacle = _obstacle(name, folder, space, len(trials) == TRIALS * len(suite.instructions), settings)
-    as_adp = settings.gate in ("paper", "repo") and not any(getattr(settings, name) for name in GATE_OPTIONS)
-    figures = [] if obstacle else published(name, player.keep if as_adp else None)
-    return result | {"published": figures, "not_comparable": obstacle}
+
+def _gate_condition(settings: Settings) -> object:
+    """One of our gates is known by its configuration, and a lab's by the hash of its file."""
+    gate = make_gate(settings)
+    if GATES.is_ours(settings.gate) and isinstance(gate, MotionGate):
+        return asdict(gate.config)
+    return GATES.identify(settings.gate)
+
+
+def _prunes_as_the_paper(settings: Settings) -> bool:
+    has_gate_options = any(getattr(settings, name) for name in GATE_OPTIONS)
+    return settings.gate in ("paper", "repo") and not has_gate_options and settings.pruning == "adp"
 
 
 def _check(name: str, episodes: int, settings: Settings) -> None:
@@ -65,14 +96,12 @@ def _check(name: str, episodes: int, settings: Settings) -> None:
         raise unknown("suite", name, STEP_LIMITS)
     if episodes > TRIALS:
         raise AdpError(f"LIBERO stores {TRIALS} initial states per task. Give --episodes {TRIALS} or fewer.")
-    used = USED | ({"replan_steps"} if settings.replan_steps == CHUNK_STEPS else set())
+    used = set(USED_SETTINGS)
+    if settings.replan_steps == CHUNK_STEPS:  # which is what the protocol does anyway
+        used.add("replan_steps")
     defaults = resolve({})
     for setting in SPECS:
-        if (
-            getattr(settings, setting) != getattr(defaults, setting)
-            and setting not in used
-            and not setting.startswith("gate_")
-        ):
+        if setting not in used and getattr(settings, setting) != getattr(defaults, setting):
             raise AdpError(f"{setting} has no effect under LIBERO's fixed protocol. Leave it out.")
     if not settings.checkpoint:
         example = f", such as {hub_name(name)}" if name in PUBLISHED_SUITES else ""
@@ -91,14 +120,17 @@ def _choose_tasks(text: str, instructions: list[str]) -> list[int]:
 def _load(folder: Path, name: str, settings: Settings) -> tuple[Policy, ActionSpace, str]:
     """Refuses a checkpoint that does not fit before it reads the weights."""
     keys = list(Checkpoint(folder).document(statistics.FILE))
-    key = settings.stats_key or next((key for key in (name, f"{name}_no_noops") if key in keys), None)
-    if key is None:
+    suite_keys = [key for key in (name, f"{name}_no_noops") if key in keys]
+    if not settings.stats_key and not suite_keys:
         raise AdpError(
             f"The checkpoint was trained on {', '.join(keys)}, not on {name}. "
             "Use the suite's own checkpoint, or set stats_key to try this one anyway."
         )
+    key = settings.stats_key or suite_keys[0]
     own_space = ActionSpace.find(None, folder, key)
-    choice = settings.action_space or (None if own_space else "libero")
+    choice = settings.action_space
+    if not choice and not own_space:
+        choice = "libero"
     space = ActionSpace.find(choice, folder, key) or SPACE
     for stated in (space, own_space or space):
         if stated.model_dump(exclude=MAY_DIFFER) != SPACE.model_dump(exclude=MAY_DIFFER) or stated.proprio == "jaco2":
@@ -111,31 +143,50 @@ def _load(folder: Path, name: str, settings: Settings) -> tuple[Policy, ActionSp
 
 
 def _play_missing(
-    suite: Suite, player: Player, journal: Journal, tasks: list[int], episodes: int, settings: Settings
-) -> None:
-    missing = {task: [n for n in range(episodes) if (task, n) not in journal.trials] for task in tasks}
-    console, total = Console(stderr=True, markup=False, highlight=False, soft_wrap=True), len(tasks) * episodes
+    suite: Suite,
+    protocol: LiberoProtocol,
+    policy: Policy,
+    log: ResultsLog[LiberoTrial],
+    tasks: list[int],
+    settings: Settings,
+) -> list[LiberoTrial]:
+    """Returns every trial of these tasks, from this run or an earlier one."""
+    keys = list(product(tasks, range(settings.episodes or TRIALS)))
+    trials = {key: log.finished[key] for key in keys if key in log.finished}
+    missing: dict[int, list[int]] = {}  # the trials' numbers, by task
+    for task, number in keys:
+        if (task, number) not in trials:
+            missing.setdefault(task, []).append(number)
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Evaluating", total=total, completed=total - sum(map(len, missing.values())))
-        for task in filter(missing.get, tasks):
-            with suite.scene(task) as scene:
-                for trial in (Trial(task, number) for number in missing[task]):
-                    gate = make_gate(settings)
-                    player.play(scene, suite.instructions[task], gate, trial)
-                    journal.add(trial)
+        bar = progress.add_task("Evaluating", total=len(keys), completed=len(trials))
+        for task, numbers in missing.items():
+            with suite.environment(task) as environment:
+                for number in numbers:
+                    trial = LiberoTrial(task, number)
+                    session = policy.session(settings.pruning, seed=task * TRIALS + number)
+                    protocol.play(environment, suite.instructions[task], session, make_gate(settings), trial)
+                    trials[trial.key] = trial
+                    if not trial.error:  # so that a resumed run tries it again
+                        log.add(trial)
                     progress.advance(bar)
-                    outcome = trial.error or ("success" if trial.success else "timeout")
-                    console.print(f"Task {task}, trial {trial.number}, {trial.steps} steps: {outcome}")
+                    outcome = "success" if trial.success else "timeout"
+                    console.print(f"Task {task}, trial {number}, {trial.steps} steps: {trial.error or outcome}")
+    return [trials[key] for key in keys]
 
 
-def _obstacle(name: str, folder: Path, space: ActionSpace, is_whole: bool, settings: Settings) -> str | None:
+def _why_not_comparable(name: str, folder: Path, space: ActionSpace, is_whole: bool, settings: Settings) -> str | None:
     """Why the published figures say nothing about this run."""
     if name not in PUBLISHED_SUITES:
         return f"neither paper reports {name}"
-    if f"models--{hub_name(name).replace('/', '--')}" not in map(str.lower, folder.parts):  # the Hub's cache
+    hub_cache_folder = "models--" + hub_name(name).replace("/", "--")
+    if hub_cache_folder not in map(str.lower, folder.parts):
         return f"they are for {hub_name(name)}, from the Hub"
     if space != SPACE:
         return "they are for the action space `libero`"
     if settings.dtype not in ("auto", "bfloat16", "float32"):
         return f"they are for bfloat16, not {settings.dtype}"
-    return None if is_whole else f"they are for {TRIALS} episodes of every task"
+    if not is_whole:
+        return f"they are for {TRIALS} episodes of every task"
+    return None

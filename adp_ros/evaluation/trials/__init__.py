@@ -1,0 +1,1 @@
+"""Blind, paired trials on the live graph, with the operator as the judge."""
