@@ -36,6 +36,7 @@ def test_the_intervals_cover_the_truth():
     assert same["success_change_interval"] == pytest.approx([-0.007, 0.007], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_films_its_failures(adp, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(rollout, "TIME_LIMIT_S", 1.0)
     arguments, ledger = ["eval", "--task", "pot", "--out", tmp_path / "é"], tmp_path / "é/episodes.jsonl"
