@@ -72,6 +72,7 @@ def test_documents_saved_by_a_windows_editor_load(micro, frames):
     assert np.array_equal(actions(micro, frames), expected)
 
 
+@pytest.mark.slow
 def test_a_hub_name_loads_through_the_hubs_cache(micro, tmp_path):
     repository, revision = tmp_path / "hub/models--lab--micro", "a" * 40
     shutil.copytree(micro, repository / "snapshots" / revision)

@@ -11,7 +11,6 @@ from adp_ros.cli.main import main
 from adp_ros.policy import Policy, pruning
 from adp_ros.policy.preprocess import preprocess
 
-
 pytestmark = pytest.mark.slow
 
 

@@ -111,6 +111,7 @@ def test_unknown_words_are_reported(micro, frames, caplog):
     assert "does not know the words: banana" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_policy_needs_no_ros_simulator_or_model_library():
     code = (
         "import sys; from adp_ros.policy import Policy; Policy.load(device='cpu');"
