@@ -75,8 +75,8 @@ def test_bringup_in_a_terminal_homes_checks_and_teaches(make_rig, tmp_path):
         process.kill()
     assert "Mark a `start`" in said and "at most 10 cm" in said and rig.arm.home_calls == 1
     taught = resolve({"params_file": tmp_path / "lab é.yaml"})
-    assert taught["arm"] == "jaco2" and taught["start_pose"][:3] == pytest.approx(START_POSE[:3], abs=0.01)
-    assert np.diff(taught["workspace"])[::2] == pytest.approx([0.039] * 3, abs=0.004)
+    assert taught.arm == "jaco2" and taught.start_pose[:3] == pytest.approx(START_POSE[:3], abs=0.01)
+    assert np.diff(taught.workspace)[::2] == pytest.approx([0.039] * 3, abs=0.004)
     assert rig.arm.control_on == 0
 
 

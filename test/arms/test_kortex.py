@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from common import ROOT
 from driving import FORWARD, IN_USE, drive, fault_of, sdk_process, until
 from rigs import KortexRig
 
@@ -23,7 +24,7 @@ def rig(make_rig):
         ("KORTEX_PASSWORD", "", "KORTEX_PASSWORD"),
         ("KORTEX_PASSWORD", "hunter2", "Cannot log in at 127.0.0.1"),
         ("KORTEX_DOUBLE_PORT", "0", "No Gen3 answers at 127.0.0.1"),
-        ("PYTHONPATH", "", "on PyPI are unrelated"),
+        ("PYTHONPATH", str(ROOT), "on PyPI are unrelated"),
     ],
 )
 def test_a_failed_login_names_the_cure_and_never_the_password(rig, monkeypatch, capfd, variable, value, message):

@@ -19,8 +19,8 @@ from adp_ros.nodes.camera import Camera
 from adp_ros.nodes.driver import Driver
 from adp_ros.nodes.inference import Inference
 from adp_ros.policy import policy
+from adp_ros.policy.engine import Runner
 from adp_ros.policy.model import Model
-from adp_ros.policy.pruning.adp import Adp
 from adp_ros.ros import launching, topics
 from adp_ros.ros.node import GraphNode
 from adp_ros.settings import resolve
@@ -32,7 +32,7 @@ DELAYS_MS = {
     "planning": (History, "window", 7),
     "preprocessing": (policy, "jpeg_step", 9),
     "vision": (Model, "encode_images", 17),
-    "scoring": (Adp, "select", 2),
+    "scoring": (Runner, "pruning_call", 2),  # full calls reach this too, and never `select`
     "llm": (Model, "run_llm", 23),
     "packing": (ActionSpace, "to_base_twists", 11),
     "chunk transport": (Driver, "_on_chunk", 4),

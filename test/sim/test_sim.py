@@ -119,6 +119,7 @@ def test_the_expert_recovers_from_a_moved_and_then_a_dropped_target(world, task)
     assert task.succeeded(world)
 
 
+@pytest.mark.slow
 def test_without_friction_nothing_is_carried(world):
     world.model.geom_friction[:, 0] = 1e-3
     world.model.body("cube").mass = 2.0
