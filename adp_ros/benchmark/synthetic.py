@@ -68,7 +68,7 @@ def frames(count: int, rng: np.random.Generator) -> list[Array]:
     width, height = FRAME_SIZE
     made = []
     for _ in range(count):
-        image = np.zeros((height, width, 3))
+        image: Array = np.zeros((height, width, 3))
         for rows, std in DETAIL:
             coarse = rng.normal(0, std, (rows, rows * width // height, 3))
             image = image + cv2.resize(coarse, FRAME_SIZE)
