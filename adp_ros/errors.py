@@ -22,8 +22,9 @@ class AdpError(ValueError):
 def unknown(what: str, name: object, valid: Iterable[str]) -> AdpError:
     """The error for a name outside a closed set, with the likeliest intended one."""
     names = list(valid)
-    close = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f" Did you mean '{close[0]}'?" if close else ""
+    by_lower_case = {valid_name.lower(): valid_name for valid_name in names}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""
     return AdpError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(names)}.")
 
 

@@ -20,7 +20,7 @@ CONSOLE_PORTS = range(8780, 8800)
 LAST_PORT = 65535
 
 
-class Text:
+class AnyText:
     """Any text. The other kinds derive from this one."""
 
     def parse(self, name: str, text: str) -> object:
@@ -31,19 +31,19 @@ class Text:
         return ""
 
 
-class Instruction(Text):
+class Instruction(AnyText):
     def parse(self, name: str, text: str) -> str:
         return clean_instruction(text)
 
 
-class Flag(Text):
+class Flag(AnyText):
     def parse(self, name: str, text: str) -> bool:
         if text.lower() not in FLAGS:
             raise AdpError(f"{name} is '{text}'; give true or false.")
         return FLAGS[text.lower()]
 
 
-class Choice(Text):
+class Choice(AnyText):
     def __init__(self, *choices: str) -> None:
         self.choices = choices
 
@@ -57,7 +57,7 @@ class Choice(Text):
 
 
 @dataclass(frozen=True)
-class Part(Text):
+class Part(AnyText):
     """One of ours, or a lab's own class."""
 
     registry: Registry
@@ -72,7 +72,7 @@ class Part(Text):
 
 
 @dataclass(frozen=True)
-class Number(Text):
+class Number(AnyText):
     least: float
     most: float
 
@@ -94,7 +94,7 @@ class WholeNumber(Number):
         return int(value)
 
 
-class Pose(Text):
+class Pose(AnyText):
     def parse(self, name: str, text: str) -> tuple[float, ...]:
         pose = _numbers(text)
         position_is_near = all(abs(value_m) <= MAX_REACH_M for value_m in pose[:3])
@@ -104,7 +104,7 @@ class Pose(Text):
         return pose
 
 
-class Box(Text):
+class Box(AnyText):
     def parse(self, name: str, text: str) -> tuple[float, ...]:
         bounds_m = _numbers(text)
         sides_m = zip(bounds_m[::2], bounds_m[1::2], strict=False)
@@ -113,7 +113,7 @@ class Box(Text):
         return bounds_m
 
 
-class Intrinsics(Text):
+class Intrinsics(AnyText):
     def parse(self, name: str, text: str) -> tuple[float, ...]:
         pixels = _numbers(text)
         if len(pixels) != 4 or not all(10 < value < 1e5 for value in pixels):
@@ -121,21 +121,21 @@ class Intrinsics(Text):
         return pixels
 
 
-class Topic(Text):
+class Topic(AnyText):
     def parse(self, name: str, text: str) -> str:
         if len(text) > MAX_TOPIC_CHARACTERS or not re.fullmatch(rf"(~?/)?{ROS_NAME}(/{ROS_NAME})*", text):
             raise AdpError(f"{name} is '{text}'; give a topic of up to {MAX_TOPIC_CHARACTERS} characters. {NAME_RULE}")
         return text
 
 
-class Namespace(Text):
+class Namespace(AnyText):
     def parse(self, name: str, text: str) -> str:
         if len(text) > MAX_NAMESPACE_CHARACTERS or not re.fullmatch(rf"/|/?{ROS_NAME}(/{ROS_NAME})*/?", text):
             raise AdpError(f"{name} is '{text}'; give up to {MAX_NAMESPACE_CHARACTERS} characters. {NAME_RULE}")
         return "/" + text.strip("/")
 
 
-class IPv4(Text):
+class IPv4(AnyText):
     def parse(self, name: str, text: str) -> str:
         try:
             ipaddress.IPv4Address(text)
@@ -144,7 +144,7 @@ class IPv4(Text):
         return text
 
 
-class Listen(Text):
+class Listen(AnyText):
     def parse(self, name: str, text: str) -> str:
         listen_address(text)
         return text

@@ -27,7 +27,7 @@ class Group(Enum):
 @dataclass(frozen=True)
 class Spec:
     default: object
-    kind: kinds.Text
+    kind: kinds.AnyText
     group: Group
     about: str
     unset: str  # what holds while a setting with no default is not set
@@ -44,7 +44,7 @@ class Spec:
         return " ".join(filter(None, [self.about, self.kind.allowed(), default]))
 
 
-def setting(default: object, kind: kinds.Text, group: Group, about: str, unset: str = "") -> Any:
+def setting(default: object, kind: kinds.AnyText, group: Group, about: str, unset: str = "") -> Any:
     return field(default=default, metadata={"spec": Spec(default, kind, group, about, unset)})
 
 
@@ -69,12 +69,12 @@ class Settings:
     dry_run: bool = setting(
         False, kinds.Flag(), Group.RUN, "Run everything and show the commands, but never take control of the arm."
     )
-    record: str | None = setting(None, kinds.Text(), Group.RUN, "A new folder to record a bag in.")
+    record: str | None = setting(None, kinds.AnyText(), Group.RUN, "A new folder to record a bag in.")
     record_frames: bool = setting(
         True, kinds.Flag(), Group.RUN, "Whether the bag holds the frames that the model saw, which `adp replay` needs."
     )
     params_file: str | None = setting(
-        None, kinds.Text(), Group.RUN, "A YAML file of these settings. Arguments override it."
+        None, kinds.AnyText(), Group.RUN, "A YAML file of these settings. Arguments override it."
     )
     console: str = setting(
         "127.0.0.1",
@@ -92,14 +92,14 @@ class Settings:
     )
     sdk: str | None = setting(
         None,
-        kinds.Text(),
+        kinds.AnyText(),
         Group.ARM,
         "The folder of Kinova's SDK for the Jaco2.",
         unset="the usual places and LD_LIBRARY_PATH",
     )
     address: str | None = setting(
         None,
-        kinds.Text(),
+        kinds.AnyText(),
         Group.ARM,
         "A Gen3's network address. Its password comes from the environment variable KORTEX_PASSWORD.",
     )
@@ -135,7 +135,7 @@ class Settings:
 
     camera: str | None = setting(
         None,
-        kinds.Text(),
+        kinds.AnyText(),
         Group.CAMERA,
         "A device, video file or URL for the scene view.",
         unset="the simulator's camera",
@@ -143,7 +143,7 @@ class Settings:
     camera_topic: str | None = setting(
         None, kinds.Topic(), Group.CAMERA, "An Image or CompressedImage topic for the scene view, in place of `camera`."
     )
-    wrist_camera: str | None = setting(None, kinds.Text(), Group.CAMERA, "Like `camera`, for the wrist view.")
+    wrist_camera: str | None = setting(None, kinds.AnyText(), Group.CAMERA, "Like `camera`, for the wrist view.")
     wrist_camera_topic: str | None = setting(
         None, kinds.Topic(), Group.CAMERA, "Like `camera_topic`, for the wrist view."
     )
@@ -171,19 +171,19 @@ class Settings:
     )
 
     checkpoint: str | None = setting(
-        None, kinds.Text(), Group.MODEL, "An OpenVLA-OFT folder or Hub name.", unset="the bundled policy"
+        None, kinds.AnyText(), Group.MODEL, "An OpenVLA-OFT folder or Hub name.", unset="the bundled policy"
     )
     action_space: str | None = setting(
         None,
-        kinds.Text(),
+        kinds.AnyText(),
         Group.MODEL,
         "What the checkpoint's numbers mean: `jaco2`, `kortex`, `libero` or a YAML file.",
         unset="the checkpoint's own",
     )
     stats_key: str | None = setting(
-        None, kinds.Text(), Group.MODEL, "Which data set's statistics to use, if the checkpoint has several."
+        None, kinds.AnyText(), Group.MODEL, "Which data set's statistics to use, if the checkpoint has several."
     )
-    compute: str = setting("auto", kinds.Text(), Group.MODEL, "The torch device. `auto` is CUDA if there is a GPU.")
+    compute: str = setting("auto", kinds.AnyText(), Group.MODEL, "The torch device. `auto` is CUDA if there is a GPU.")
     dtype: str = setting(
         "auto",
         kinds.Choice("auto", "float32", "bfloat16", "float8", "int8"),
@@ -291,7 +291,7 @@ class Settings:
         Group.TELEOP,
         "Where the operator faces, anticlockwise from the base frame's +y, so that forward is away from them.",
     )
-    dataset: str | None = setting(None, kinds.Text(), Group.TELEOP, "The folder that demonstrations are added to.")
+    dataset: str | None = setting(None, kinds.AnyText(), Group.TELEOP, "The folder that demonstrations are added to.")
     episodes: int | None = setting(
         None,
         kinds.WholeNumber(1, 1_000_000),
