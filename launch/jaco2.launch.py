@@ -31,7 +31,7 @@ def nodes(context: LaunchContext) -> list[Node]:
     names = roles.nodes(settings)
     actions = [our_node(name, python, settings) for name in names]
     has_urdf = "driver" in names and settings.arm != "kortex"  # a Gen3's is in Kinova's own package
-    if has_urdf and STATE_PUBLISHER in get_packages_with_prefixes():
+    if has_urdf and is_installed(STATE_PUBLISHER):
         actions.append(state_publisher(python, settings))
     return actions
 
@@ -63,6 +63,13 @@ def state_publisher(python: str, settings: Settings) -> Node:
         namespace=settings.namespace,
         additional_env=launching.environment(settings),
     )
+
+
+def is_installed(package: str) -> bool:
+    try:
+        return package in get_packages_with_prefixes()
+    except OSError:  # no ROS install has been sourced
+        return False
 
 
 def meant_for_us(name: str) -> bool:
