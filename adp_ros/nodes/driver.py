@@ -46,8 +46,8 @@ class Driver(GraphNode):
         self._unplayed: list[tuple[Header, float]] = []  # chunks since the last tick, and when each came
         self._policies_heard_s: dict[str, float] = {}
 
-        session = link.announce(self, partial(self._controller.stop, "second_graph"))
-        self._session = session if settings.role == "robot" else ""
+        launch_id = link.announce(self, partial(self._controller.stop, "second_graph"))
+        self._launch_id = launch_id if settings.role == "robot" else ""
         self._telemetry = Telemetry(self, self._arm.info, self._workcell.gripper_open_rad)
         self._status = self.create_publisher(DiagnosticArray, topics.STATUS, 10)
         self._subscribe()
@@ -173,7 +173,7 @@ class Driver(GraphNode):
         if node != "inference":
             self._controller.watchdog.heartbeat(node, detail)
             return
-        session, _, identity = detail.partition("/")
+        launch_id, _, identity = detail.partition("/")
         now_s = time.monotonic()
         self._policies_heard_s[identity] = now_s
         self._policies_heard_s = {
@@ -181,7 +181,7 @@ class Driver(GraphNode):
         }
         if len(self._policies_heard_s) > 1:
             self._controller.stop("second_graph")
-        elif session == self._session:  # so it has checked its checkpoint against this launch's arm
+        elif launch_id == self._launch_id:  # so it has checked its checkpoint against this launch's arm
             self._controller.watchdog.heartbeat(node)
 
     def _on_steering(self, message: MultiDOFJointTrajectory) -> None:

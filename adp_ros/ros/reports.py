@@ -1,7 +1,7 @@
 """What the inference node says about itself: enough to profile and replay a run from its messages alone."""
 
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.planner import Plan, Planner
@@ -11,7 +11,7 @@ from adp_ros.ros.encode import since_ms
 from adp_ros.settings import Settings
 
 if TYPE_CHECKING:
-    from adp_ros.policy.policy import Policy, Prediction
+    from adp_ros.policy.policy import Policy
 
 MODEL_STAGES = ("preprocessing", "vision", "scoring", "llm")
 
@@ -50,7 +50,7 @@ def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, time
     from adp_ros.policy.preprocess import CROP_SIDE
 
     stamp_s = plan.chunk.stamp_s
-    prediction = cast("Prediction", plan.prediction)
+    prediction = plan.prediction
     started_s = plan.started_s - time.perf_counter() + time.time() - times.clock_ahead_s
     received_s = times.received_s - times.clock_ahead_s
     sent_s = times.sent_s - times.clock_ahead_s

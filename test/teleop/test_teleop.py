@@ -141,7 +141,7 @@ def test_taking_over_a_real_arm_from_the_policy_records_a_correction(ros, make_r
     assert (about["correction"], about["arm"], about["action_space"]["made_for"]) == (True, "jaco2", "real")
     assert about["instruction"] == "put the cube on the plate"
     (steps,) = read_dataset(tmp_path / "demos")
-    assert steps.actions[:, 0].min() >= -0.1 - 1e-6  # what was wanted, without the boost that the arm needs
+    assert steps.actions[:, 0].min() >= -0.1 - 1e-6  # what was wanted, without the compensation that the arm needs
 
 
 def test_the_jacos_joystick_is_only_watched(ros, make_rig, tmp_path):
