@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from common import MICRO, ROOT, STATS, TEXT
+from mjpeg import Stream
 from rigs import RIGS, build_sdk
 
 from adp_ros.arms.remote import RemoteArm
@@ -153,6 +154,12 @@ def launch(ros, tmp_path):
 
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(closing(Graph(tmp_path, *arguments)))
+
+
+@pytest.fixture
+def stream():
+    with closing(Stream()) as camera:
+        yield camera
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""For the memory figure in docs/profiling.md: `python tools/lengthen_bag.py BAG NEW_BAG HOURS` repeats a recording."""
+"""For a figure in docs/measurements.md: `python tools/lengthen_bag.py BAG NEW_BAG HOURS` repeats a recording."""
 
 import itertools
 import struct

@@ -27,6 +27,7 @@ class CameraTopic:
 
     def __init__(self, view: str, namespace: str, topic: str, own_clock: bool, environment: dict[str, str]) -> None:
         self._topic = topic
+        self._is_closed = False
         self._child = CameraSubprocess(__name__, f"camera_{view}_input", namespace, environment)
         self._child.pipe.send((topic, own_clock))
 
@@ -36,12 +37,15 @@ class CameraTopic:
             try:
                 received = self._child.pipe.recv()
             except (EOFError, OSError):
+                if self._is_closed:
+                    return
                 raise AdpError(f"The process that read {self._topic} has ended. Launch again.") from None
             if isinstance(received, AdpError):
                 raise received
             yield received
 
     def close(self) -> None:
+        self._is_closed = True
         self._child.close()
 
 

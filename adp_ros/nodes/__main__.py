@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import os
 import signal
 import stat
@@ -13,6 +14,11 @@ from adp_ros.errors import AdpError, explain
 from adp_ros.processes import ENDING_SIGNALS, die_with_parent
 
 SPIN_S = 0.05  # the longest that a signal goes unnoticed
+
+
+def prepare_the_log() -> None:
+    """For its first line, rclpy has `inspect` list every module's file. That takes long enough to cost a heartbeat."""
+    inspect.getframeinfo(sys._getframe())
 
 
 def never_wait_for_the_log() -> None:
@@ -41,6 +47,7 @@ def main(name: str) -> int:
         node = node_class()
         executor = SingleThreadedExecutor()
         executor.add_node(node)
+        prepare_the_log()
         gc.freeze()  # a full collection of what start-up made would pause the loop
         try:
             while not signals and not node.done:

@@ -3,10 +3,7 @@
 import array
 import itertools
 import json
-import socket
-import threading
 import time
-from contextlib import suppress
 from unittest import mock
 
 import cv2
@@ -130,41 +127,6 @@ def test_views_match_by_stamp_at_any_rates_phases_and_delays(seed):
     assert matcher.add("scene", 3.5, 3.5) is None
 
 
-class Stream:
-    """An MJPEG camera on loopback. Its frames' grey level counts up."""
-
-    def __init__(self):
-        self._server, self.level, self.plugged = socket.create_server(("127.0.0.1", 0)), 0, True
-        self.size = (120, 160, 3)
-        self.url = f"http://user:hunter2@127.0.0.1:{self._server.getsockname()[1]}/video.mjpg"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._serve, args=[self._server.accept()[0]], daemon=True).start()
-
-    def _serve(self, connection):
-        with suppress(OSError), connection:
-            connection.recv(4096)
-            connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=f\r\n\r\n")
-            while self.plugged:
-                self.level = (self.level + 1) % 256
-                jpeg = cv2.imencode(".jpg", np.full(self.size, self.level, np.uint8))[1].tobytes()
-                connection.sendall(
-                    b"--f\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
-                )
-                time.sleep(1 / 30)
-
-
-@pytest.fixture
-def stream():
-    stream = Stream()
-    yield stream
-    stream.plugged = False
-    stream._server.close()
-
-
 @pytest.mark.parametrize("size", [(120, 160, 3), (1080, 1920, 3)])
 def test_a_stream_never_serves_a_buffered_frame(stream, size):
     behind, stream.size = [], size
@@ -266,7 +228,7 @@ def test_real_footage_runs_dry_through_two_camera_topics(launch, micro, shared):
         clip = capture.frames(str(episode / f"{view}.mp4"))
         frames = itertools.cycle([images.to_image(encode.header(0), frame) for frame in itertools.islice(clip, 8)])
         film(graph, view, frames.__next__)
-    assert graph.finish()[0] == 0
+    assert graph.finish()[0] == 0 and "has ended" not in graph.log.read_text()
     assert len(graph.seen["chunk"]) > 15 and decode.report(graph.seen["trace"][-1])["full_tokens"] == "32"
     assert (
         graph.velocities_m_s().any()

@@ -7,8 +7,6 @@ import subprocess
 import sys
 import uuid
 
-import cv2
-import numpy as np
 from station import as_real
 
 from adp_ros.bags.profile import profile
@@ -36,9 +34,13 @@ class Operator:
         return process.communicate(timeout=30)[0]
 
 
-def test_a_real_arm_is_home_before_the_policy_has_it(ros, make_rig, tmp_path):
-    cv2.imwrite(str(tmp_path / "scene.png"), np.zeros((480, 640, 3), np.uint8))
-    real = [*as_real(tmp_path, make_rig("jaco2")), "camera:=scene.png", "camera_timeout_s:=1", "heartbeat_timeout_s:=1"]
+def test_a_real_arm_is_home_before_the_policy_has_it(ros, make_rig, tmp_path, stream):
+    real = [
+        *as_real(tmp_path, make_rig("jaco2")),
+        f"camera:={stream.url}",
+        "camera_timeout_s:=1",
+        "heartbeat_timeout_s:=1",
+    ]
     result = Operator(tmp_path, *real, "--compare", "gate:=off")(HOME, START, ("Type s", "f\n"))
     assert json.loads(result)["rows"]["gate:=off"]["episodes"] == 1
     (bag,) = (tmp_path / "é/bags").iterdir()

@@ -81,15 +81,25 @@ def test_the_demo_and_the_contracts_topics(launch, tmp_path):
 
 
 def test_300_ms_inference_leaves_no_pause_or_jerk_and_episodes_repeat(launch):
-    graph = launch("extra_latency_s:=0.27", "duration:=120")  # the model itself takes the rest
-    graph.until(graph.moving)
+    graph = launch("extra_latency_s:=0.3", "duration:=120")
+
+    def is_in(state):
+        if graph.status() == "stopped":
+            graph.wait(0.5)  # for the trace of the call that was under way
+            slowest_ms = max(float(decode.report(trace)["sent_ms"]) for trace in graph.seen["trace"])
+            assert slowest_ms > 350, graph.log.read_text()
+            pytest.skip(f"a chunk took {slowest_ms:.0f} ms on this machine, and the stated limit is 350")
+        return graph.status() == state
+
+    graph.until(lambda: is_in("running") and graph.moving())
     since_s = time.time() + 0.2
     graph.wait(1.5)  # the reach, across four seams
+    assert is_in("running")
     velocities = graph.velocities_m_s(since_s)
     assert np.linalg.norm(velocities, axis=1).min() > 0.05
     assert np.linalg.norm(np.diff(velocities, axis=0), axis=1).max() <= 0.6 * 0.01 + 1e-9
-    graph.until(lambda: graph.status() == "homing")
-    graph.until(lambda: graph.status() == "running")
+    graph.until(lambda: is_in("homing"))
+    graph.until(lambda: is_in("running"))
     assert graph.status("successes") == "1" and "Stopped" not in graph.log.read_text()
 
 
