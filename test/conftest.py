@@ -35,9 +35,9 @@ def is_live(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Live tests mostly wait, so with two workers the rest run beside them."""
+    """Live tests mostly wait, so one worker takes them, as the largest group, and the other starts on the rest."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("live" if is_live(item) else "rest"))
+        item.add_marker(pytest.mark.xdist_group("live" if is_live(item) else item.path.stem))
         if is_live(item):
             item.add_marker(pytest.mark.live)
 
