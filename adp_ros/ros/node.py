@@ -3,11 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
-from rclpy.node import Node
+from rclpy.node import Node, PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.timer import Timer
 from std_msgs.msg import Header
@@ -34,6 +35,17 @@ class GraphNode(Node):
         self._diagnostics = self.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, 10)
         self._timings = self.create_publisher(DiagnosticArray, topics.TIMING, 50)
         self.every(HEALTH_S, self.publish_health)
+
+    # By default, rclpy gives every topic two handlers that warn of a mismatched peer, and looks at them all each time
+    # that the node wakes. The peer gives the same warning, so we save that time.
+
+    def create_publisher(self, *arguments: Any, **options: Any) -> Any:
+        no_handlers = PublisherEventCallbacks(use_default_callbacks=False)
+        return super().create_publisher(*arguments, **options, event_callbacks=no_handlers)
+
+    def create_subscription(self, *arguments: Any, **options: Any) -> Any:
+        no_handlers = SubscriptionEventCallbacks(use_default_callbacks=False)
+        return super().create_subscription(*arguments, **options, event_callbacks=no_handlers)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         """A few words, named values, and whether all is well."""

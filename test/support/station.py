@@ -75,7 +75,7 @@ class Station(Graph):
         with mock.patch.dict(os.environ, environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}):
             super().__init__(folder, *as_real(folder, rig), "camera_topic:=cam", *arguments)
         self._renderer, self._frames = SimCamera(), self.node.create_publisher(Image, "cam", 1)
-        self.node.create_timer(1 / 30, self._film)
+        self.node.create_timer(1 / 15, self._film)  # at 30 Hz, the doubles and the graph together fill two slow cores
 
     def _film(self):
         if self.camera == "on":
