@@ -76,7 +76,7 @@ def test_setup_runs_through_a_link_as_colcons_symlink_install_runs_it(source, tm
     (source / ".venv").symlink_to(sys.prefix)
     code = (
         "from adp_ros.files import SHARE\n"
-        "from adp_ros.nodes.graph import find_python\n"
+        "from adp_ros.ros.launching import find_python\n"
         "print(SHARE)\n"
         "print(find_python('torch'))\n"
     )

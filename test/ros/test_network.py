@@ -117,7 +117,7 @@ def test_a_terminal_is_told_the_variable_that_it_needs(monkeypatch, variables, a
     monkeypatch.setattr(os, "environ", variables)
     told = discovery.terminal_advice(resolve({}))
     assert (advice in told and str(CONFIG) in told) if advice else not told
-    assert discovery.environment(resolve({})).ROS_LOCALHOST_ONLY == ""
+    assert discovery.environment(resolve({}))["ROS_LOCALHOST_ONLY"] == ""
 
 
 def test_a_middleware_that_we_cannot_close_needs_the_users_word(monkeypatch):
