@@ -43,7 +43,7 @@ class HeldControls(BaseModel, allow_inf_nan=False):
 
     def released(self) -> "HeldControls":
         """The same device, with nothing held."""
-        keys = None if self.keys is None else []
+        keys: list[str] | None = None if self.keys is None else []
         return HeldControls(at_s=self.at_s, keys=keys, axes=[0] * 4, buttons=[False] * 6)
 
 
