@@ -70,7 +70,7 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     page.keyboard.press("Escape")  # even while typing
     expect(page.locator("#why")).to_contain_text("requested")
     page.click("text=Set task")
-    graph.until(lambda: decode.report(graph.seen["trace"][-1])["instruction"] == MARKUP)
+    graph.until(lambda: any(decode.report(trace)["instruction"] == MARKUP for trace in graph.seen["trace"][-1:]))
     expect(page.locator("#active")).to_have_text(MARKUP)
     assert page.locator("img").count() == 0 and all(address.startswith(url) for address in asked)
     page.click("text=Home")
