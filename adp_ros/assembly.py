@@ -8,6 +8,7 @@ from adp_ros.control.action_space import DEFAULT_KEEP, FILE, ActionSpace, arm_na
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.controller import Controller
 from adp_ros.control.gate import Gate
+from adp_ros.control.gate.presets import GUARDED_FOR_REUSE
 from adp_ros.control.kinematics import Chain
 from adp_ros.control.limits import Limits
 from adp_ros.control.planner import Planner, Predictor
@@ -17,7 +18,7 @@ from adp_ros.control.watchdog import WATCHED_NODES, Watchdog
 from adp_ros.errors import AdpError
 from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import Settings
-from adp_ros.settings.schema import GATE_OPTIONS
+from adp_ros.settings.schema import GATE_OPTIONS, REUSE_KEEP
 
 # An arm with a dead band may not move at all under lower limits than these.
 DEAD_BAND_M_S = 0.03
@@ -39,12 +40,13 @@ def make_controller(settings: Settings, arm: ArmInfo) -> Controller:
 
 
 def make_planner(settings: Settings, model: Predictor, space: ActionSpace, gate: Gate) -> Planner:
-    keep = settings.keep or space.keep
-    return Planner(model, space, gate, keep, settings.replan_steps, time.perf_counter)
+    return Planner(model, space, gate, pruned_keep(settings, space), settings.replan_steps, time.perf_counter)
 
 
 def make_gate(settings: Settings) -> Gate:
-    changes = {}
+    changes: dict[str, object] = {}
+    if settings.gate == "guarded" and settings.pruning == "reuse":
+        changes |= GUARDED_FOR_REUSE
     for name in GATE_OPTIONS:
         value = getattr(settings, name)
         if value is None:
@@ -59,8 +61,16 @@ def keeps_in_use(settings: Settings, space: ActionSpace | None) -> list[float]:
     """Every share of the tokens that a run can ask for, the smallest last."""
     if settings.gate == "off":
         return [1.0]
-    default_keep = space.keep if space else DEFAULT_KEEP
-    return [1.0, settings.keep or default_keep]
+    return [1.0, pruned_keep(settings, space)]
+
+
+def pruned_keep(settings: Settings, space: ActionSpace | None) -> float:
+    """The share of the visual tokens that a pruned call computes. An action space's `keep` is for dropping them."""
+    if settings.keep:
+        return settings.keep
+    if settings.pruning == "reuse":
+        return REUSE_KEEP
+    return space.keep if space else DEFAULT_KEEP
 
 
 def code_in_use(settings: Settings) -> dict[str, str]:

@@ -69,6 +69,8 @@ PRUNING_METHODS = Registry(
     "adp_ros.policy.pruning:PruningMethod",
     {
         "adp": "adp_ros.policy.pruning.adp:Adp",
+        "reuse": "adp_ros.policy.pruning.reuse:Reuse",
+        "adp_in_place": "adp_ros.policy.pruning.adp:AdpInPlace",
         "random": "adp_ros.policy.pruning.controls:Random",
         "reversed": "adp_ros.policy.pruning.controls:Reversed",
     },

@@ -8,6 +8,7 @@ from adp_ros.cli.options import add_settings, given_settings
 from adp_ros.display.tables import as_text
 from adp_ros.files import BUNDLED_POLICY, checkpoint_folder
 from adp_ros.settings import SPECS, Settings, resolve, stated
+from adp_ros.settings.schema import REUSE_KEEP
 from adp_ros.sim.table import has_distractors
 
 DEFAULT = "default"
@@ -24,6 +25,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     values["distractors"] = has_distractors(settings)
     sources = dict.fromkeys(SPECS, DEFAULT)
     sources |= {name: origin.source for name, origin in stated(given).items()}
+    if settings.pruning == "reuse" and settings.keep is None:
+        values["keep"] = REUSE_KEEP
+        sources["keep"] = "pruning:=reuse"
     for name, value in _of_action_space(settings).items():
         if values[name] is None:
             values[name] = value

@@ -31,6 +31,8 @@ class ModelOutput(Protocol):
     def sequence(self) -> int: ...
     @property
     def llm_flops(self) -> int: ...
+    @property
+    def refresh(self) -> str | None: ...
 
 
 class Predictor(Protocol):
@@ -44,6 +46,7 @@ class Predictor(Protocol):
         keep: float,
         view_weights: Sequence[float] | None,
         center_crop: bool,
+        stamp_s: float,
     ) -> ModelOutput: ...
 
     def reset(self) -> None: ...
@@ -55,7 +58,7 @@ class Plan:
 
     chunk: Chunk
     prediction: ModelOutput
-    reason: str  # the gate's
+    reason: str  # the gate's, or why reuse refreshed its store
     travel_m: float  # the gate's δ
     fresh: bool  # the first since a reset
     started_s: float  # of the model, by the stopwatch
@@ -113,14 +116,16 @@ class Planner:
         tool_pose = measured[-1]
         proprio = None if space.proprio == "none" else poses.proprio(tool_pose, fingers_rad[-1])
         started_s = self._stopwatch_s()
-        prediction = self._model.predict(images, instruction, proprio, keep, space.view_weights, space.center_crop)
+        prediction = self._model.predict(
+            images, instruction, proprio, keep, space.view_weights, space.center_crop, stamp_s
+        )
         model_s = self._stopwatch_s() - started_s
 
         actions = space.to_base_twists(prediction.actions, tool_pose)
         plan = Plan(
             chunk=Chunk(stamp_s, self._step_s, actions),
             prediction=prediction,
-            reason=self._gate_driver.gate.reason,
+            reason=prediction.refresh or self._gate_driver.gate.reason,
             travel_m=self._gate_driver.gate.travel_m,
             fresh=self._gate_driver.is_fresh,
             started_s=started_s,

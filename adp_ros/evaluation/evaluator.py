@@ -14,6 +14,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from adp_ros.assembly import pruned_keep
 from adp_ros.display.video import Video
 from adp_ros.evaluation.outcomes import Outcome
 from adp_ros.evaluation.player import EpisodeOrder, Player
@@ -44,7 +45,7 @@ EPISODE_SOURCES = (
 class Evaluator:
     def __init__(self, settings: Settings, log: ResultsLog[Outcome]) -> None:
         self.player = Player(settings)
-        self.keep = settings.keep or self.player.space.keep
+        self.keep = pruned_keep(settings, self.player.space)
         self._settings = settings
         self._log = log
         self._pool: ProcessPoolExecutor | None = None
@@ -106,7 +107,7 @@ class Evaluator:
         settings = variant.apply(self._settings)
         code = self.player.code(variant, scene)
         values = {name: value for name, value in settings.values().items() if name not in NOT_HASHED + OF_SCENE}
-        values["keep"] = None if settings.gate == "off" else settings.keep or self.player.space.keep
+        values["keep"] = None if settings.gate == "off" else pruned_keep(settings, self.player.space)
         causes = (
             values,
             code,

@@ -71,6 +71,7 @@ class Inference(GraphNode):
 
         self._views: tuple[str, ...] = ()  # those that are subscribed to
         self._loaded_code: dict[str, str] = {}
+        self._pruning = ""  # the method's name
         self._calls = 0
         self._identity = uuid.uuid4().hex  # by which a driver notices a second policy
         self._end_s = math.inf
@@ -185,6 +186,7 @@ class Inference(GraphNode):
         settings = robot.settings
         space = check_space(settings, policy.action_space, policy.own_action_space)
         session = policy.session(settings.pruning)
+        self._pruning = self._code_for(settings)["pruning"]
         warm_up = partial(session.warm_up, keeps=keeps_in_use(settings, space))
         planner = make_planner(settings, session, space, make_gate(settings))
         planner.history = self._history
@@ -267,6 +269,6 @@ class Inference(GraphNode):
             sent_s=sent_s,
             clock_ahead_s=self._link.clock_ahead_s if self._link else 0.0,
         )
-        trace = reports.trace(policy, planner, plan, instruction, times)
+        trace = reports.trace(policy, planner, plan, instruction, self._pruning, times)
         self._traces.publish(encode.to_report(header, "inference", plan.reason, trace))
         self._calls += 1

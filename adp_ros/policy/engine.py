@@ -20,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.files import CACHE
+from adp_ros.policy.llama import LayerStore
 from adp_ros.policy.model import Model, ModelOutputs, Prompt, RunTowers, run_in_turn
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.preprocess import fitter
@@ -110,13 +111,13 @@ class Runner:
             kept = answer.clamp(0, len(call.visual) - 1)
         self.timer.end_stage("scoring")
 
-        kept_batch = None if kept is None else kept[None]
-        states = self.model.run_llm(visual, kept_batch, self.prompt, proprio)
+        states = method.run_llm(call, kept)
         actions = self.model.head(states).float()
         self.timer.end_stage("llm")
 
         method.observe(call, kept)
         check_layout_kept(method, self.spec.state_layout, self.model.device)
+        kept_batch = None if kept is None else kept[None]
         self.last_pass = ModelOutputs(actions, kept_batch, visual, states)
         return actions, answer
 
@@ -326,7 +327,11 @@ def _summary(error: Exception) -> str:
     return " ".join(lines[:2]).strip() or type(error).__name__
 
 
-def _any_length(layer: Callable[[Tensor, Tensor], Tensor], x: Tensor, table: Tensor) -> Tensor:
+def _any_length(layer: Callable[..., Tensor], x: Tensor, table: Tensor, store: LayerStore | None = None) -> Tensor:
     torch._dynamo.maybe_mark_dynamic(x, 1)
     torch._dynamo.maybe_mark_dynamic(table, 0)
-    return layer(x, table)
+    if store is not None:
+        torch._dynamo.maybe_mark_dynamic(store.rows, 0)
+        torch._dynamo.maybe_mark_dynamic(store.keys, 2)
+        torch._dynamo.maybe_mark_dynamic(store.values, 2)
+    return layer(x, table, store)

@@ -1,4 +1,7 @@
-"""Llama as OFT runs it: one pass, no attention mask, no cache, no vocabulary head."""
+"""Llama as OFT runs it: one pass, no attention mask, no vocabulary head."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +28,15 @@ def _rotate(x: Tensor, table: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
 
 
+class LayerStore(NamedTuple):
+    """A layer's keys and values for the whole sequence. With it, the layer can run on only some of the rows."""
+
+    rows: Tensor  # the positions of the rows that run
+    keys: Tensor  # (1, heads, length, head width)
+    values: Tensor
+    queries: Tensor  # (1, heads, 56, head width), of the read-out rows; written for the caller
+
+
 class Layer(nn.Module):
     def __init__(self, shape: Shape, last: bool) -> None:
         super().__init__()
@@ -37,7 +49,7 @@ class Layer(nn.Module):
         self.gate_up = Linear(shape.width, 2 * shape.mlp_width, bias=False)
         self.down = Linear(shape.mlp_width, shape.width, bias=False)
 
-    def forward(self, x: Tensor, table: Tensor) -> Tensor:
+    def forward(self, x: Tensor, table: Tensor, store: LayerStore | None = None) -> Tensor:
         normed = self.input_layernorm(x)
         if self.last:  # nothing reads its other rows, so they only supply keys and values
             width = self.o.in_features
@@ -54,6 +66,10 @@ class Layer(nn.Module):
         q = _rotate(q.unflatten(-1, head_shape), query_table).transpose(1, 2)
         k = _rotate(k.unflatten(-1, head_shape), table).transpose(1, 2)
         v = v.unflatten(-1, head_shape).transpose(1, 2)
+        if store is not None:
+            k = store.keys.index_copy_(2, store.rows, k)
+            v = store.values.index_copy_(2, store.rows, v)
+            store.queries.copy_(q if self.last else q[:, :, READ_OUT])
         attended = F.scaled_dot_product_attention(q, k, v)
         x = x + self.o(attended.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.post_attention_layernorm(x)).chunk(2, dim=-1)
@@ -69,9 +85,13 @@ class Llama(nn.Module):
         self.layers = nn.ModuleList(Layer(shape, last=i == shape.layers - 1) for i in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """(batch, length, width) embeddings to the (batch, 56, width) states that hold the actions."""
-        table = rotary_table(self.shape, x.shape[1], x.device)
-        for layer in self.layers:
-            x = layer(x, table)
+    def forward(self, x: Tensor, table: Tensor | None = None, stores: Sequence[LayerStore] = ()) -> Tensor:
+        """(batch, length, width) embeddings to the (batch, 56, width) states that hold the actions.
+
+        `table` has each row's entry of the rotary table. Without it, the rows are counted from 0.
+        """
+        if table is None:
+            table = rotary_table(self.shape, x.shape[1], x.device)
+        for depth, layer in enumerate(self.layers):
+            x = layer(x, table, stores[depth] if stores else None)
         return self.norm(x)

@@ -44,6 +44,7 @@ class Prediction:
     stages_s: dict[str, float]  # preprocessing, vision, scoring, llm and other, which add up to the whole call
     sequence: int = 0  # the tokens that entered Llama
     llm_flops: int = 0  # by the paper's formula, with any unpruned layers that the pruning method ran
+    refresh: str | None = None  # why reuse made this a full call, if a pruned one was asked for
 
 
 class Policy:
@@ -186,21 +187,25 @@ class Policy:
             normalised_actions, answer = runner(inputs, method)
 
         all_visual_tokens = len(frames) * self.shape.view_tokens
-        full_sequence = 1 + all_visual_tokens + int(spec.has_proprio) + runner.prompt.rest.shape[1]
+        full_sequence = self.sequence_length(instruction, len(frames), spec.has_proprio)
         kept = None
         sequence = full_sequence
-        extra_flops = 0
+        llm_flops = self.shape.llm_flops(full_sequence)
         if answer is not None:
             kept = answer.tolist()
             check_indices(method, kept, all_visual_tokens)
             sequence -= all_visual_tokens - len(kept)
-            extra_flops = self.shape.llm_flops(full_sequence) * method.extra_layers // self.shape.layers
+            llm_flops = method.llm_flops(self.shape, sequence, full_sequence)
         actions = self._actions.restore(normalised_actions[0].cpu().numpy().astype(float))
         if not np.isfinite(actions).all():
             raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
 
         stages_s = runner.timer.stages_s(started_s, host_preprocessing_s)
-        return Prediction(actions, kept, stages_s, sequence, self.shape.llm_flops(sequence) + extra_flops)
+        return Prediction(actions, kept, stages_s, sequence, llm_flops)
+
+    def sequence_length(self, instruction: str, views: int, has_proprio: bool) -> int:
+        """Llama's rows in a full call: BOS, the visual tokens, proprio and the rest of the prompt."""
+        return 1 + views * self.shape.view_tokens + int(has_proprio) + self._prompt(instruction).rest.shape[1]
 
     def _runner(self, instruction: str, spec: PassSpec, inputs: Sequence[Array], method: PruningMethod) -> Runner:
         runner = self._runners.pop((instruction, spec), None)

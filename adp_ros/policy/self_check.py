@@ -35,9 +35,10 @@ def find_disagreement(
         plain_visual = model.encode_images(pixels)
         call = runner.pruning_call(fast.visual, proprio)
         plain_kept = None if kept is None else select_checked(plain_method, call)
-        plain_states = model.run_llm(fast.visual, fast.kept, runner.prompt, proprio)
+        fast_kept = None if fast.kept is None else fast.kept[0]
+        plain_states = plain_method.run_llm(call, fast_kept)
         plain_actions = model.head(fast.states)
-        plain_method.observe(call, None if fast.kept is None else fast.kept[0])
+        plain_method.observe(call, fast_kept)
 
     errors = {
         "visual tokens": relative_error(fast.visual, plain_visual),

@@ -45,7 +45,9 @@ def run(
     }
 
 
-def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, times: CallTimes) -> dict[str, object]:
+def trace(
+    policy: "Policy", planner: Planner, plan: Plan, instruction: str, pruning: str, times: CallTimes
+) -> dict[str, object]:
     """What the `trace` topic carries about one call. Its moments are milliseconds after the frame's stamp."""
     from adp_ros.policy.preprocess import CROP_SIDE
 
@@ -68,6 +70,7 @@ def trace(policy: "Policy", planner: Planner, plan: Plan, instruction: str, time
     return {
         "pruned": plan.kept is not None,
         "reason": plan.reason,
+        "pruning": pruning,
         "tokens": tokens,
         "full_tokens": policy.visual_tokens,
         "model_ms": f"{plan.model_s * 1e3:.3f}",

@@ -9,6 +9,7 @@ from adp_ros.settings import kinds
 
 Numbers: TypeAlias = tuple[float, ...]
 CAMERAS = ("scene", "wrist")
+REUSE_KEEP = 0.25
 FINGER_CLEARANCE_M = 0.04  # closed fingertips reach 36 mm beyond the tool's origin
 
 
@@ -186,9 +187,12 @@ class Settings:
     compute: str = setting("auto", kinds.AnyText(), Group.MODEL, "The torch device. `auto` is CUDA if there is a GPU.")
     dtype: str = setting(
         "auto",
-        kinds.Choice("auto", "float32", "bfloat16", "float8", "int8"),
+        kinds.Choice("auto", "float32", "bfloat16", "float8", "int8", "int4"),
         Group.MODEL,
-        "The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU. The 8-bit ones are lossy.",
+        "The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU. The last three are lossy.",
+    )
+    calibration: str | None = setting(
+        None, kinds.AnyText(), Group.MODEL, "With `dtype:=int4`, a data set of your own episodes to fit the weights to."
     )
     compile: bool = setting(True, kinds.Flag(), Group.MODEL, "On CUDA, compile the model and replay it as CUDA graphs.")
     threads: int | None = setting(
@@ -206,14 +210,17 @@ class Settings:
     )
 
     pruning: str = setting(
-        "adp", kinds.Part(PRUNING_METHODS), Group.PRUNING, "Which visual tokens a pruned call keeps."
+        "adp",
+        kinds.Part(PRUNING_METHODS),
+        Group.PRUNING,
+        "Which visual tokens a pruned call computes. `adp` drops the others, and `reuse` remembers them.",
     )
     keep: float | None = setting(
         None,
         kinds.Number(0.001, 1.0),
         Group.PRUNING,
         "The share of visual tokens that a pruned call keeps.",
-        unset="the action space's, which is usually 0.5",
+        unset=f"{REUSE_KEEP} for `reuse`, and otherwise the action space's, which is usually 0.5",
     )
     gate: str = setting("guarded", kinds.Part(GATES), Group.PRUNING, "When to prune.")
     gate_rule: str | None = setting(
@@ -316,6 +323,13 @@ class Settings:
         Group.SIMULATOR,
         "Whether the simulator's table holds every task's objects.",
         unset="only for the bundled policy",
+    )
+    camera_noise: float | None = setting(
+        None,
+        kinds.Number(0.0, 30.0),
+        Group.SIMULATOR,
+        "The simulated camera's noise, as a standard deviation in levels of 255. Each 3 also add 1 % of flicker.",
+        unset="3 in `adp eval`, and 0 in a live run",
     )
 
     namespace: str = setting(

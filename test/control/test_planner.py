@@ -21,7 +21,9 @@ SPACE = ActionSpace.read(SPACE_FILE)
 
 def planner_for(gate="guarded", actions=None, space=SPACE, **settings):
     def predict(images, instruction, proprio, keep, *_):
-        return SimpleNamespace(actions=np.ones((8, 7)) if actions is None else actions, kept=None if keep == 1 else [0])
+        return SimpleNamespace(
+            actions=np.ones((8, 7)) if actions is None else actions, kept=None if keep == 1 else [0], refresh=None
+        )
 
     return make_planner(
         resolve(settings), SimpleNamespace(predict=predict, reset=lambda: None), space, Gate.preset(gate)
@@ -233,7 +235,7 @@ def test_every_answer_is_played_as_the_model_gave_it(seed):
     def predict(images, instruction, proprio, keep, *_):
         gripper = np.full(8, rng.integers(2))
         answers.append(np.column_stack([rng.uniform(-0.1, 0.1, (8, 6)) * rng.integers(2), gripper]))
-        return SimpleNamespace(actions=answers[-1].copy(), kept=None if keep == 1 else [keep])
+        return SimpleNamespace(actions=answers[-1].copy(), kept=None if keep == 1 else [keep], refresh=None)
 
     planner = make_planner(settings, SimpleNamespace(predict=predict, reset=lambda: None), SPACE, make_gate(settings))
     plans = drive(planner, Rig(workspace="-1,1,-1,1,0,1"), 30)

@@ -118,7 +118,9 @@ def scripted(world, monkeypatch):
 
     def predict(session, images, instruction, proprio, keep, *rest):
         world.calls.append(keep)
-        return SimpleNamespace(actions=np.tile([0.5, 0, 0, 0, 0, 0, 1], (8, 1)), kept=None if keep == 1 else [0] * 8)
+        return SimpleNamespace(
+            actions=np.tile([0.5, 0, 0, 0, 0, 0, 1], (8, 1)), kept=None if keep == 1 else [0] * 8, refresh=None
+        )
 
     monkeypatch.setattr(Session, "predict", predict)
     return world

@@ -12,7 +12,7 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
 
 CHOICES = {
-    "rule": ("never", "extrema", "mean", "ema", "random", "periodic"),
+    "rule": ("never", "always", "extrema", "mean", "ema", "random", "periodic"),
     "between": ("prune", "hold"),
     "distance": ("net", "path"),
     "source": ("commanded", "measured"),
@@ -23,6 +23,7 @@ LAG_SHARE = 0.4
 LAG_FLOOR_M = 0.005
 # The guards look back over each of these. The short ones notice a block at once, and the long one sees through noise.
 GUARD_SPANS_STEPS = np.array([1, 2, CHUNK_STEPS])
+BRIEF_GUARDS = ("gripping", "still")  # with `brief_guards`, these give one full call when they trip
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class GateConfig:
     tie_is_minimum: bool = False
     mean_share: float = 1.0
     guards: bool = False
+    brief_guards: bool = False
     random_share: float = 0.5
     seed: int = 0
 
@@ -62,7 +64,8 @@ class MotionGate(Gate):
 
     def reset(self) -> None:
         super().reset()
-        self.guard: str | None = None  # the one that is tripped
+        self.guard: str | None = None  # the one that gives the next call full vision
+        self._tripped_before: str | None = None
         self._recent_travels_m: deque[float] = deque(maxlen=self.config.window)
         self._average_travel_m = 0.0
         self._windows = 0
@@ -72,7 +75,7 @@ class MotionGate(Gate):
 
     def observe(self, commanded: ArrayLike, measured: ArrayLike) -> None:
         """Close a window, given as two (9, 6) arrays of poses, and decide the next one."""
-        self.watch(commanded, measured)
+        self.guard = self._check_guards(commanded, measured, gripper_busy=False)
         poses = commanded if self.config.source == "commanded" else measured
         self.travel_m = self._travel_m(_positions(poses))
         self._recent_travels_m.append(self.travel_m)
@@ -85,11 +88,16 @@ class MotionGate(Gate):
 
     def watch(self, commanded: ArrayLike, measured: ArrayLike, gripper_busy: bool = False) -> None:
         """Check the guards against the last 8 steps. Unlike the rule, they act at any call inside a window."""
+        tripped = self._check_guards(commanded, measured, gripper_busy)
+        has_had_its_call = self.config.brief_guards and tripped in BRIEF_GUARDS and tripped == self._tripped_before
+        self._tripped_before = tripped
+        self.guard = None if has_had_its_call else tripped
+        self._apply_guard()
+
+    def _check_guards(self, commanded: ArrayLike, measured: ArrayLike, gripper_busy: bool) -> str | None:
         commanded_m = _positions(commanded)
         measured_m = _positions(measured)
-        if self.config.guards:
-            self.guard = _tripped_guard(commanded_m, measured_m, gripper_busy)
-            self._apply_guard()
+        return _tripped_guard(commanded_m, measured_m, gripper_busy) if self.config.guards else None
 
     def _travel_m(self, positions_m: Array) -> float:
         if self.config.distance == "net":
@@ -120,6 +128,8 @@ class MotionGate(Gate):
         config = self.config
         if config.rule == "never":
             return False, "off"
+        if config.rule == "always":
+            return True, "steady"
         if config.rule == "random":
             return bool(self._rng.random() < config.random_share), "random"
         if config.rule == "periodic":

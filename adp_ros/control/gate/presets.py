@@ -5,6 +5,9 @@ from typing import Any
 
 from adp_ros.control.gate.motion import GateConfig, MotionGate
 
+# Reuse drops nothing, so it needs no full windows, and one full call brings all that it remembers up to date.
+GUARDED_FOR_REUSE = {"rule": "always", "max_consecutive": None, "brief_guards": True}
+
 
 class PresetGate(MotionGate):
     preset_config: GateConfig

@@ -71,9 +71,10 @@ class LiberoProtocol:
             state = None if space.proprio == "none" else states[0]
             keep = self.keep if prune else 1.0
             frames = images(observation, space.views)
-            prediction = model.predict(frames, instruction, state, keep, space.view_weights, space.center_crop)
+            stamp_s = trial.steps / space.rate_hz
+            prediction = model.predict(frames, instruction, state, keep, space.view_weights, space.center_crop, stamp_s)
             trial.kept.append(None if prediction.kept is None else len(prediction.kept))
-            trial.reasons.append(driver.gate.reason)
+            trial.reasons.append(prediction.refresh or driver.gate.reason)
             for step, action in enumerate(prediction.actions, 1):
                 observation, trial.success = environment.step(to_simulator(action), render=step == CHUNK_STEPS)
                 trial.steps += 1

@@ -45,6 +45,7 @@ def _comparable(conditions: Conditions) -> Conditions:
         comparable["action_space"] = space.model_dump(exclude={"stats_keys"})
     if isinstance(conditions.get("gate"), dict):  # format 1 may list `signals`, which LIBERO's protocol never used
         comparable["gate"] = {name: value for name, value in conditions["gate"].items() if name != "signals"}
+        comparable["gate"].setdefault("brief_guards", False)
     return comparable
 
 

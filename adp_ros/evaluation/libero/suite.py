@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from adp_ros.assembly import code_in_use, make_gate
+from adp_ros.assembly import code_in_use, make_gate, pruned_keep
 from adp_ros.control.action_space import RECIPE, TUNING, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.gate.motion import MotionGate
@@ -35,7 +35,7 @@ from adp_ros.settings.schema import GATE_OPTIONS
 SPACE = ActionSpace.read(CONFIG / "action_spaces" / "libero.yaml")
 MAY_DIFFER = {"arm", "views", "proprio", *RECIPE, *TUNING}  # from SPACE
 # The protocol fixes, or has no use for, every other setting.
-MODEL_SETTINGS = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads"}
+MODEL_SETTINGS = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "calibration", "compile", "threads"}
 USED_SETTINGS = {*MODEL_SETTINGS, "gate", *GATE_OPTIONS, "pruning", "keep", "episodes", "params_file"}
 
 
@@ -51,7 +51,7 @@ def run_suite(name: str, task_text: str, out: Path | None, settings: Settings) -
         with open_suite_log(out, name) as log:
             folder = locate(str(settings.checkpoint))
             policy, space, stats_key = _load(folder, name, settings)
-            protocol = LiberoProtocol(space, settings.keep or space.keep, STEP_LIMITS[name])
+            protocol = LiberoProtocol(space, pruned_keep(settings, space), STEP_LIMITS[name])
             conditions = {
                 "checkpoint": policy.fingerprint,
                 "stats_key": stats_key,

@@ -12,3 +12,11 @@ class Adp(PruningMethod):
 
     def select(self, call: PruningCall) -> Tensor:
         return call.best(call.text_scores())
+
+
+class AdpInPlace(Adp):
+    """ADP's tokens, at the positions that they had before the others were dropped."""
+
+    def run_llm(self, call: PruningCall, kept: Tensor | None) -> Tensor:
+        x, _, table = call.rows_in_place(kept)
+        return call.model.llama(x, table)

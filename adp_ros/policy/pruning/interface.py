@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+import torch
 from torch import Tensor
 
+from adp_ros.policy.llama import rotary_table
 from adp_ros.policy.pruning import tokens
+from adp_ros.policy.shape import Shape
 
 if TYPE_CHECKING:
     from adp_ros.policy.model import Model, Prompt
@@ -29,6 +32,18 @@ class PruningCall:
     def best(self, scores: Tensor) -> Tensor:
         """The indices of the tokens with the highest of these (tokens,) scores, up to each view's quota."""
         return tokens.select(scores, self.quotas)
+
+    def rows_in_place(self, kept: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Llama's input with only the kept visual tokens, each row's unpruned position, and its rotary entry."""
+        x = self.model.sequence(self.visual[None], None, self.prompt, self.proprio)
+        length = x.shape[1]
+        rows = torch.arange(length, device=x.device)
+        table = rotary_table(self.model.shape, length, x.device)
+        if kept is None:
+            return x, rows, table
+        after_visual = 1 + len(self.visual)
+        rows = torch.cat([rows[:1], 1 + kept, rows[after_visual:]])
+        return x[:, rows], rows, table[rows]
 
 
 class PruningMethod(ABC):
@@ -53,6 +68,15 @@ class PruningMethod(ABC):
     @abstractmethod
     def select(self, call: PruningCall) -> Tensor:
         """In a pruned call: an int64 vector of distinct indices into `call.visual`, at most `sum(call.quotas)`."""
+
+    def run_llm(self, call: PruningCall, kept: Tensor | None) -> Tensor:
+        """The 56 states that the head reads. As in ADP, the other tokens are dropped, and the rows counted anew."""
+        kept_batch = None if kept is None else kept[None]
+        return call.model.run_llm(call.visual[None], kept_batch, call.prompt, call.proprio)
+
+    def llm_flops(self, shape: Shape, rows: int, full_length: int) -> int:
+        """Of a pruned call that ran Llama on `rows` of the sequence's rows."""
+        return shape.llm_flops(rows) + shape.llm_flops(full_length) * self.extra_layers // shape.layers
 
     def observe(self, call: PruningCall, kept: Tensor | None) -> None:  # noqa: B027
         """Update the state, at the end of every call. `kept` is None in a full one."""

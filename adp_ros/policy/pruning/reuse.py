@@ -1,0 +1,67 @@
+"""Recompute the visual tokens that changed and matter, and attend to stored keys and values for the rest.
+
+The idea is VLA-Cache's (Xu et al., arXiv 2502.02175). docs/reuse.md describes our score and our refreshes.
+"""
+
+import torch
+from torch import Tensor
+
+from adp_ros.policy.llama import LayerStore
+from adp_ros.policy.model import Model
+from adp_ros.policy.pruning import PruningCall, PruningMethod
+from adp_ros.policy.shape import ACTION_TOKENS, Shape
+
+
+class Reuse(PruningMethod):
+    """Its `Session` makes room in the store, and says when a full call must fill it."""
+
+    static_shapes = True
+
+    def start(self, model: Model, views: int, seed: int) -> None:
+        tokens = views * model.shape.view_tokens
+        self.tokens = torch.zeros(tokens, model.shape.width, device=model.device)  # each as it was last computed
+        self.attention = torch.zeros(tokens, device=model.device)  # that the last call paid to each
+        self.change_left = torch.zeros((), device=model.device)
+
+    def make_room(self, model: Model, length: int) -> None:
+        """For a sequence of `length` rows."""
+        shape = model.shape
+        head_width = shape.width // shape.heads
+        self.keys = model.llama.embed_tokens.new_zeros(shape.layers, 1, shape.heads, length, head_width)
+        self.values = torch.zeros_like(self.keys)
+
+    def select(self, call: PruningCall) -> Tensor:
+        """The views share one budget, so a camera that moves gets more of it."""
+        scores = self._change(call.visual) * self.attention
+        return scores.topk(sum(call.quotas), sorted=False).indices
+
+    def run_llm(self, call: PruningCall, kept: Tensor | None) -> Tensor:
+        x, rows, table = call.rows_in_place(kept)
+        queries = torch.empty_like(self.keys[:, :, :, :ACTION_TOKENS])
+        stores = [LayerStore(rows, *parts) for parts in zip(self.keys, self.values, queries, strict=True)]
+        states: Tensor = call.model.llama(x, table, stores)
+        self.attention = _mean_attention(queries, self.keys)[1 : 1 + len(call.visual)]
+        return states
+
+    def observe(self, call: PruningCall, kept: Tensor | None) -> None:
+        if kept is None:
+            self.tokens.copy_(call.visual)
+        else:
+            self.tokens.index_copy_(0, kept, call.visual[kept].float())
+        # Against how much the tokens differ from one another, so that one limit suits any model.
+        spread = (self.tokens - self.tokens.mean(dim=0)).norm(dim=-1)
+        self.change_left = (self._change(call.visual) @ self.attention) / (spread @ self.attention)
+
+    def llm_flops(self, shape: Shape, rows: int, full_length: int) -> int:
+        """Each row costs what it does in a full call, since it attends to the whole store."""
+        return shape.llm_flops(full_length) * rows // full_length
+
+    def _change(self, visual: Tensor) -> Tensor:
+        return (visual - self.tokens).norm(dim=-1)
+
+
+def _mean_attention(queries: Tensor, keys: Tensor) -> Tensor:
+    """(length,): over layers, heads and queries. One product for all layers spares a GPU many small kernels."""
+    head_width = keys.shape[-1]
+    logits = (queries / head_width**0.5) @ keys.mT
+    return logits.softmax(dim=-1).flatten(0, -2).mean(dim=0, dtype=torch.float32)
