@@ -41,6 +41,7 @@ setup(
         *(line for line in ROBOT_REQUIREMENTS if not line.startswith("#")),
         "huggingface-hub>=0.30",
         "peft>=0.18",
+        "pybase64>=1.4",
         "safetensors>=0.4",
         "tokenizers>=0.19,<1",
         "torch>=2.11",

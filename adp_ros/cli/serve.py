@@ -12,6 +12,7 @@ from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import resolve
 
 MAX_PORT = 65535
+IDLE_CONNECTION_S = 75  # This also ends one whose headers never finish.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +52,15 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         app = make_app(PolicyServer(policy, settings))
         gc.freeze()  # Later collections then skip the model's objects, and do not delay a request.
         print(f"Ready on {policy.device}, gate {settings.gate}: {url}/act{access.token_hint()}", file=sys.stderr)
-        web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=2, auto_decompress=False)
+        web.run_app(
+            app,
+            sock=listener,
+            print=None,
+            access_log=None,
+            shutdown_timeout=2,
+            keepalive_timeout=IDLE_CONNECTION_S,
+            auto_decompress=False,
+        )
     return {"url": url}
 
 

@@ -11,8 +11,8 @@ from adp_ros.errors import AdpError
 from adp_ros.web import access
 from adp_ros.web.serve import wire
 from adp_ros.web.serve.server import PolicyServer
+from adp_ros.web.serve.uploads import UploadReader
 
-MAX_BODY_BYTES = 24 * 2**20  # two 1920x1080 views
 MAX_WAITING = 16
 
 logger = logging.getLogger(__name__)
@@ -21,24 +21,21 @@ logger = logging.getLogger(__name__)
 def make_app(server: PolicyServer) -> web.Application:
     """Returns once the model is warm."""
     routes = ActRoutes(server)
-    app = web.Application(middlewares=[access.guard()], client_max_size=MAX_BODY_BYTES)
-    app.add_routes([web.post("/act", routes.act), web.get("/health", routes.health)])
+    app = web.Application(middlewares=[access.guard()])
+    app.add_routes([web.post("/act", routes.act), web.post("/act/", routes.act), web.get("/health", routes.health)])
     return app
 
 
 class ActRoutes:
     def __init__(self, server: PolicyServer) -> None:
         self._server = server
+        self._uploads = UploadReader()
         self._waiting = 0
         self._model_thread = ThreadPoolExecutor(1, "model")  # The event loop stays free to answer /health.
         self._model_thread.submit(server.warm_up).result()
 
     async def act(self, request: web.Request) -> web.Response:
-        size_bytes = request.content_length or 0
-        if size_bytes > MAX_BODY_BYTES:  # It is refused before any of it is read.
-            advice = f"The body has {size_bytes} bytes, and may have {MAX_BODY_BYTES}. Send smaller images."
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size_bytes, text=advice)
-        body = await request.read()
+        body = await self._uploads.read(request)
         if self._waiting == MAX_WAITING:
             raise web.HTTPServiceUnavailable(text=f"{MAX_WAITING} requests are waiting already. Send fewer at once.")
         self._waiting += 1

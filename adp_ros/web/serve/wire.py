@@ -1,19 +1,18 @@
 """The bodies of OFT's `/act`: JSON, with arrays as json-numpy writes them. Only plain numbers are ever decoded."""
 
-import base64
 import json
-import math
 import re
 from typing import Any
 
 import numpy as np
+import pybase64
+from pydantic_core import from_json
 
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.jpeg import MAX_FRAME_SIDE
 
-NUMBER_DTYPE = re.compile(r"[<>|=]?(f[248]|[iu][1248])")
-MAX_DIMENSIONS = 4
+NUMBER_DTYPE = re.compile(r"[<>|=]?(f[248]|[iu][1248]|b1|B|f|d)|u?int(8|16|32|64)|float(16|32|64)?|double|bool")
 MAX_NUMBER = 1e300  # A larger JSON integer may not fit a float.
 MAX_QUOTED_CHARACTERS = 40
 
@@ -35,7 +34,8 @@ def write_actions(actions: Array, encoded: bool) -> str:
 
 def image(name: str, value: object) -> Array:
     pixels = _array(name, value)
-    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or max(pixels.shape) > MAX_FRAME_SIDE:
+    is_rgb = pixels.dtype == np.uint8 and pixels.shape[2:] == (3,)
+    if not is_rgb or not pixels.size or max(pixels.shape) > MAX_FRAME_SIDE:
         raise AdpError(
             f"{name} is {pixels.dtype} {pixels.shape}. Send RGB uint8 of shape (height, width, 3), "
             f"up to {MAX_FRAME_SIDE} pixels a side."
@@ -44,26 +44,27 @@ def image(name: str, value: object) -> Array:
 
 
 def vector(name: str, value: object, length: int) -> Array:
-    """An array, or a plain list."""
-    if isinstance(value, list) and all(_is_number(item) for item in value):
-        values = np.array(value, float)
-    else:
-        values = np.array(_array(name, value), float)
-    if values.shape != (length,) or not np.isfinite(values).all():
+    """An array or a list, which may be wrapped as a batch of one."""
+    while isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, list) and len(value) != length:
+        raise AdpError(f"{name} must be {length} finite numbers; it has {len(value)} items.")
+    values = np.array([_number(name, item) for item in value]) if isinstance(value, list) else _array(name, value)
+    if values.shape[-1:] != (length,) or values.size != length or not np.isfinite(values).all():
         raise AdpError(f"{name} must be {length} finite numbers; it has shape {values.shape}.")
-    return values
+    return values.reshape(length).astype(float)
 
 
 def _as_json_numpy(array: Array) -> dict[str, Any]:
-    return {"__numpy__": base64.b64encode(array.tobytes()).decode(), "dtype": array.dtype.str, "shape": array.shape}
+    return {"__numpy__": pybase64.b64encode_as_string(array.tobytes()), "dtype": array.dtype.str, "shape": array.shape}
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < MAX_NUMBER
-
-
-def _is_side(value: object) -> bool:
-    return type(value) is int and value > 0
+def _number(name: str, value: object) -> float:
+    if isinstance(value, dict) and value.get("shape") == []:  # a NumPy scalar, as in `list(state)`
+        value = _array(name, value).item()
+    if not isinstance(value, int | float) or not abs(value) < MAX_NUMBER:
+        raise AdpError(f"{name} holds {_quoted(value)}, which is not a finite number.")
+    return float(value)
 
 
 def _quoted(value: object) -> str:
@@ -72,8 +73,10 @@ def _quoted(value: object) -> str:
 
 def _object(name: str, text: bytes | str) -> dict[str, Any]:
     try:
-        fields = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        if isinstance(text, bytes):  # Like `json`, which is five times slower, we take a BOM and UTF-16.
+            text = text.decode(json.detect_encoding(text))
+        fields = from_json(text, cache_strings=False)
+    except ValueError as error:
         raise AdpError(f"{name} is not JSON: {error}.") from error
     if not isinstance(fields, dict):
         raise AdpError(f"{name} must be a JSON object, with instruction and full_image.")
@@ -88,13 +91,13 @@ def _array(name: str, value: object) -> Array:
     dtype = value.get("dtype")
     if not isinstance(dtype, str) or not NUMBER_DTYPE.fullmatch(dtype):
         raise AdpError(f"{name} has dtype {_quoted(dtype)}. Send integers or floats.")
-    shape = value.get("shape")
-    if not isinstance(shape, list) or len(shape) > MAX_DIMENSIONS or not all(_is_side(side) for side in shape):
-        raise AdpError(f"{name} has shape {_quoted(shape)}. Send up to {MAX_DIMENSIONS} whole numbers above 0.")
     try:
-        data = base64.b64decode(value["__numpy__"], validate=True)
+        data = pybase64.b64decode(value["__numpy__"])  # It skips line breaks, as json-numpy does.
     except ValueError as error:
         raise AdpError(f"{name} does not hold base64: {error}.") from error
-    if len(data) != math.prod(shape) * np.dtype(dtype).itemsize:
-        raise AdpError(f"{name} has {len(data)} bytes, which does not fit dtype {dtype} and shape {_quoted(shape)}.")
-    return np.frombuffer(data, dtype).reshape(shape)
+    shape = value.get("shape", "missing")
+    try:
+        return np.frombuffer(data, dtype).reshape(shape)
+    except (TypeError, ValueError, OverflowError) as error:
+        problem = f"{name} has {len(data)} bytes, which does not fit dtype {dtype} and shape {_quoted(shape)}."
+        raise AdpError(problem) from error
