@@ -22,6 +22,10 @@ MAX_NAMED = 5
 
 def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:
     """A reader for each episode, and notes. `space` explains a LeRobot data set that has none of its own."""
+    return open_originals(folder, space)
+
+
+def open_originals(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:
     try:
         names = sorted(path.name for path in folder.iterdir())
     except OSError as error:
@@ -34,7 +38,7 @@ def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list
         return LeRobotReader(folder, space).loaders(), []
     if not found and any(name == "metadata.yaml" or name.endswith(".mcap") for name in names):
         raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on.")
-    expected = {*found, episodes.WITHDRAWN, SHEET}
+    expected = {*found, episodes.WITHDRAWN, SHEET, "reference_view.png"}
     strays = [name for name in names if name not in expected and not name.startswith(".")]
     listed = ", ".join(strays[:MAX_NAMED])
     if len(strays) > MAX_NAMED:

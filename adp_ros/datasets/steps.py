@@ -1,20 +1,36 @@
 """A data set as training reads it."""
 
+import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.datasets.demo import Demo, contradiction, disagreement
 from adp_ros.datasets.episodes import Misread
 from adp_ros.datasets.recording import Images
 from adp_ros.datasets.sources import MAX_NAMED, open_dataset, progress
 from adp_ros.errors import AdpError
+
+IDENTITY_DIGITS = 16
+
+
+@dataclass(frozen=True)
+class StepSample:
+    """What a policy is given at one step, and what was demonstrated from there."""
+
+    identity: str  # of the episode
+    step: int
+    images: Images
+    instruction: str
+    proprio: Array
+    chunk: Array  # (8, 7), in the episode's action space; NaN past its end
 
 
 @dataclass(frozen=True)
@@ -29,8 +45,33 @@ class Steps:
     space: ActionSpace
     proprio: Array  # (N, 8), as the planner gives it to the policy
     actions: Array  # (N, 7), in the space's units
-    frames: Callable[[], Iterator[Images]]  # N items, streamed from disk
+    read_frames: Callable[[Array], Iterator[Images]]  # for rising step numbers, streamed from disk
     times_s: Array | None = None  # of the frames, since the recording's first
+    correction: bool = False  # a person took over from a policy
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash of its numbers, so it outlasts moving, renaming, relabelling and exporting."""
+        numbers = np.column_stack([self.actions, self.proprio]).astype("<f4")
+        return hashlib.sha256(numbers.tobytes()).hexdigest()[:IDENTITY_DIGITS]
+
+    def frames(self) -> Iterator[Images]:
+        return self.read_frames(np.arange(len(self.actions)))
+
+    def chunks(self) -> Array:
+        """(N, 8, 7): the actions from each step on, with NaN past the episode's end."""
+        padded = np.pad(self.actions.astype(float), [(0, CHUNK_STEPS), (0, 0)], constant_values=np.nan)
+        first_steps = np.arange(len(self.actions))
+        return padded[first_steps[:, None] + np.arange(CHUNK_STEPS)]
+
+    def samples(self, steps: Sequence[int] | Array | None = None) -> Iterator[StepSample]:
+        """At these steps or at all, in time order. A frame is read only when its sample is asked for."""
+        wanted = np.arange(len(self.actions)) if steps is None else np.unique(steps)
+        if len(wanted) == 0:
+            return
+        chunks = self.chunks()
+        for step, images in zip(wanted.tolist(), self.read_frames(wanted), strict=True):
+            yield StepSample(self.identity, step, images, self.instruction, self.proprio[step], chunks[step])
 
 
 def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
@@ -57,6 +98,9 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
             continue
         if demo.outcome != "success":
             notes.append(f"Left out {name}, whose outcome is {demo.outcome}.")
+            continue
+        if not demo.instruction.strip():
+            notes.append(f"Left out {name}, which has no instruction. Give it one with `adp dataset relabel`.")
             continue
         pieces = _steps(demo, _common_space(demo, space, found))
         lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
@@ -99,11 +143,16 @@ def _steps(demo: Demo, space: ActionSpace) -> list[Steps]:
             space=space,
             proprio=_rounded(demo.grid.proprio[piece]),
             actions=_rounded(demo.grid.actions[piece]),
-            frames=partial(demo.read_frames, demo.frame_indices[piece]),
+            read_frames=partial(_frames_at, demo.read_frames, demo.frame_indices[piece]),
             times_s=_rounded(demo.grid.times_s[piece]),
+            correction=demo.correction,
         )
         found.append(steps)
     return found
+
+
+def _frames_at(read: Callable[[Array], Iterator[Images]], frame_indices: Array, steps: Array) -> Iterator[Images]:
+    return read(frame_indices[steps])
 
 
 def _rounded(values: Array) -> Array:

@@ -26,6 +26,7 @@ class Batches:
         self._micro_batch = micro_batch
 
         labels = samples.labels
+        self.trained_on = source.trained_on(labels["held_out"])
         self.stats = recipe.widen_statistics(statistics(labels, source.space, recipe.min_span))
         self._actions = Quantiles.of(self.stats["action"], ACTION_VALUES)
         self._proprio = None if source.space.proprio == "none" else Quantiles.of(self.stats["proprio"], PROPRIO_VALUES)

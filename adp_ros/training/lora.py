@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.errors import AdpError
 from adp_ros.policy.checkpoint import BASE_FILES, HEAD, PROPRIO, REFETCH, Checkpoint, locate
 from adp_ros.policy.head import Head
@@ -62,7 +63,8 @@ class LoraSetup(RecipeSetup):
         return RecipeDefaults(batch, hours=DEFAULT_HOURS, snapshots=DEFAULT_SNAPSHOTS)
 
     def sample_source(self, plan: TrainingPlan) -> SampleSource:
-        return recordings.source(recordings.read_episodes(self.options))
+        episodes = recordings.read_episodes(self.options)
+        return recordings.source(episodes, TrainedOn.read(locate(self._base_name, BASE_FILES)))
 
     def starting_point(
         self, source: SampleSource, folder: RunFolder, device: torch.device, precision: Precision

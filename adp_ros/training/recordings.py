@@ -1,8 +1,11 @@
 """Training samples from recorded episodes: each step, with the 8 actions from there on."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +16,13 @@ from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.datasets import steps
 from adp_ros.datasets.steps import Steps
+from adp_ros.datasets.trained_on import REFERENCE_EPISODES, TrainedOn, median_view
 from adp_ros.errors import AdpError
 from adp_ros.instruction import check_instruction
 from adp_ros.policy.preprocess import fitter, jpeg_step
+from adp_ros.training import split
 from adp_ros.training.options import TrainingOptions
 from adp_ros.training.samples import LABEL, SampleSource
-
-HELD_OUT_EVERY = 20  # episodes
-MIN_EPISODES_TO_HOLD_OUT = 5
 
 
 def read_episodes(options: TrainingOptions) -> list[Steps]:
@@ -29,14 +31,14 @@ def read_episodes(options: TrainingOptions) -> list[Steps]:
     return steps.read_dataset(options.dataset, space)
 
 
-def source(episodes: list[Steps]) -> SampleSource:
+def source(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleSource:
     """One sample for each step, in order. `episodes` share one action space."""
     instruction_counts = Counter(episode.instruction for episode in episodes)
     instructions = [instruction for instruction, _ in instruction_counts.most_common()]
     for instruction in instructions:
         check_instruction(instruction)
 
-    held_out = _held_out(episodes)
+    held_out = split.held_out(episodes, inherited)
     trained_on = [episode for episode, is_held_out in zip(episodes, held_out, strict=True) if not is_held_out]
     if not any(len(episode.actions) >= CHUNK_STEPS for episode in trained_on):
         raise AdpError(f"No episode to train on has {CHUNK_STEPS} steps of motion. Record longer ones.")
@@ -68,6 +70,9 @@ def source(episodes: list[Steps]) -> SampleSource:
         space=episodes[0].space.model_copy(update=as_trained),
         tasks=[[instruction] for instruction in instructions],
         make=make,
+        reference_view=cache(partial(_reference_view, episodes)),
+        episodes=episodes,
+        inherited=inherited,
     )
 
 
@@ -78,12 +83,9 @@ def gripper_open_shares(episode: Steps) -> Array:
 
 
 def _chunks(episode: Steps) -> Array:
-    """(steps, CHUNK_STEPS, 7): the actions from each step on, with NaN past the episode's end."""
-    actions = episode.actions.astype(float)
-    actions[:, 6] = gripper_open_shares(episode)
-    padded = np.pad(actions, [(0, CHUNK_STEPS), (0, 0)], constant_values=np.nan)
-    first_steps = np.arange(len(actions))
-    return padded[first_steps[:, None] + np.arange(CHUNK_STEPS)]
+    """With the gripper as it is trained, from 0 for closed to 1 for open."""
+    actions = np.column_stack([episode.actions[:, :6], gripper_open_shares(episode)])
+    return replace(episode, actions=actions).chunks()
 
 
 def _hash(episodes: list[Steps]) -> str:
@@ -106,9 +108,7 @@ def _resize(frame: Array, size: int) -> Array:
     return resize(torch.from_numpy(frame)).numpy()
 
 
-def _held_out(episodes: list[Steps]) -> list[bool]:
-    """Whole recordings, since a step's neighbours would give its answer away."""
-    names = [episode.name.partition("#")[0] for episode in episodes]
-    distinct_names = list(dict.fromkeys(names))
-    chosen = set(distinct_names[MIN_EPISODES_TO_HOLD_OUT - 1 :: HELD_OUT_EVERY])
-    return [name in chosen for name in names]
+def _reference_view(episodes: list[Steps]) -> Array:
+    from_the_start = [episode for episode in episodes if not episode.correction] or episodes
+    stride = math.ceil(len(from_the_start) / REFERENCE_EPISODES)
+    return median_view(next(episode.frames())[0] for episode in from_the_start[::stride])

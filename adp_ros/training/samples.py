@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from rich.progress import track
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
+from adp_ros.datasets.steps import Steps
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.files import sync
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.training.folder import publish
@@ -41,10 +44,27 @@ class SampleSource:
     space: ActionSpace
     tasks: list[list[str]]  # the wordings of each
     make: Callable[[int], Iterator[tuple[Array, Any]]]  # from an image size to (views, size, size, 3) and a label
+    reference_view: Callable[[], Array]  # what the scene camera sees as an episode starts
     label_type: np.dtype[Any] = LABEL  # a recipe may add fields for its own losses
+    episodes: Sequence[Steps] = ()  # whose steps the samples are, in order
+    inherited: TrainedOn | None = None  # what the starting weights have seen
 
     def frame_bytes(self, size: int) -> int:
         return len(self.space.views) * size * size * 3
+
+    def trained_on(self, held_out_rows: Array) -> TrainedOn:
+        """The stored labels say what is held out, since a resumed run keeps the split that it began with."""
+        trained = {}
+        held_out = {}
+        first_row = 0
+        for episode in self.episodes:
+            side = held_out if held_out_rows[first_row] else trained
+            side[episode.identity] = episode.name
+            first_row += len(episode.actions)
+        tasks = [wordings[0] for wordings in self.tasks]
+        paraphrases = sorted(set(chain.from_iterable(self.tasks)) - set(tasks))
+        record = TrainedOn(tasks=tasks, paraphrases=paraphrases, trained=trained, held_out=held_out)
+        return record.after(self.inherited) if self.inherited else record
 
 
 class Samples:

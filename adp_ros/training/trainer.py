@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from adp_ros import jpeg
+from adp_ros.datasets.trained_on import reference_path
 from adp_ros.errors import AdpError
 from adp_ros.policy.model import Model
 from adp_ros.training import augment
@@ -98,6 +100,8 @@ class Trainer:
     def write_checkpoint(self, folder: Path) -> None:
         source = self.batches.source
         self.recipe.write(folder, {source.stats_key: self.batches.stats}, source.space)
+        self.batches.trained_on.write(folder)
+        reference_path(folder, "scene").write_bytes(jpeg.encode(source.reference_view()))
 
     def save(self, path: Path) -> None:
         state = {

@@ -1,5 +1,7 @@
 """A micro base model and made-up episodes to train on, and what a training wrote or said."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -23,7 +25,8 @@ def episode(number, length=10, space=SPACE):
     frames = [[jpeg.encode(np.roll(images[0], i, 0)), *images[1:]] for i in range(length)]
     actions = np.tile([*rng.uniform(-0.1, 0.1, 5), 0, number % 2], (length, 1))
     proprio = np.column_stack([rng.normal(size=(length, 7)), np.full(length, 0.45)])
-    return steps.Steps(f"episode_{number}", WORDINGS[number % 3], space, proprio, actions, frames.__iter__)
+    read_frames = partial(map, frames.__getitem__)
+    return steps.Steps(f"episode_{number}", WORDINGS[number % 3], space, proprio, actions, read_frames)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,8 @@ import pytest
 import torch
 from trainings import SPACE, refusal, tensors_of
 
-from adp_ros.training import lora
+from adp_ros.datasets.trained_on import TrainedOn
+from adp_ros.training import lora, split
 from adp_ros.training.trainer import Trainer
 
 RELEASE = json.loads(Path(__file__).with_name("format_1.json").read_text())
@@ -36,8 +37,9 @@ def test_an_unfinished_run_resumes(adp, micro, episodes, tmp_path, monkeypatch, 
         save(self, path)
         raise OSError(28, "No space left on device")
 
-    unbroken = adp("train", *command, tmp_path / "unbroken")
     with monkeypatch.context() as patch:
+        patch.setattr(split, "held_out", lambda *_: [False] * 4 + [True])  # that release's, whatever the tasks
+        unbroken = adp("train", *command, tmp_path / "unbroken")
         patch.setattr(Trainer, "save", save_and_fail)
         assert "No space left" in refusal(capsys, *command, tmp_path / "out")
 
@@ -59,5 +61,6 @@ def test_an_unfinished_run_resumes(adp, micro, episodes, tmp_path, monkeypatch, 
     resumed = adp("train", *command, tmp_path / "out")
     assert (resumed["resumed_at"], resumed["l1"]) == (2, unbroken["l1"])
     torch.testing.assert_close(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "unbroken"), atol=0, rtol=0)
+    assert TrainedOn.read(tmp_path / "out") == TrainedOn.read(tmp_path / "unbroken")
     if recipe == "tiny":  # the others' losses depend on a fixture's weights, or on the machine's renderer
         assert [*state["progress"]["losses"], resumed["l1"]] == pytest.approx(release["losses"], rel=1e-3)

@@ -57,7 +57,7 @@ def normalised(policy, actions):
 def test_lora_overfits_and_the_result_needs_nothing_else(adp, base, episodes, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "SHARD_VALUES", 100_000)
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
-    del episodes[3:]
+    episodes[2:] = [replace(episodes[2], instruction="cube on the plate")]  # one of each task, so none is held out
     out = tmp_path / "résultat [1]"
     result = adp("train", "DIR", "--base", base, "--out", out, "--steps", 60, "--batch", 4, "--snapshots", 1)
     policy = Policy.load(out, "cpu")
@@ -118,10 +118,10 @@ def test_the_7b_model_gets_ofts_adapters():
 
 
 def test_samples_end_with_their_episode_and_whole_episodes_are_held_out(base, episodes, tmp_path):
-    episodes.append(replace(episode(5), name="episode_4#2"))
+    episodes[4:] = [replace(episode(4), name="episode_4#1"), replace(episode(7), name="episode_4#2")]
     _, _, batches = prepared(tmp_path, base, episodes)
-    assert batches.training_rows.tolist() == [10 * number + step for number in range(4) for step in range(3)]
-    assert batches.validation_rows.tolist() == [40, 41, 42, 50, 51, 52]
+    assert batches.training_rows.tolist() == [10 * number + step for number in range(3) for step in range(3)]
+    assert batches.validation_rows.tolist() == [30, 31, 32, 40, 41, 42, 50, 51, 52]
     parts = list(batches.training(0, 0, 16))
     assert sum(len(part.pixels) for part in parts) == 16 and max(len(part.pixels) for part in parts) == 4
     assert len({part.token_ids.shape[1] for part in parts}) == 2
