@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from adp_ros import jpeg
 from adp_ros.control.poses import Array
 
 CROP_SIDE = float(np.sqrt(np.float32(0.9)))  # the crop keeps 90 % of the area
-CPU_BAND_PIXELS = 8
 LANCZOS_RADIUS = 3
 
 JPEG_BLOCK_ROWS = 16
@@ -90,23 +90,31 @@ def fitter(
     def fit(pixels: Tensor) -> Tensor:
         for step in steps:
             pixels = step(pixels)
-        return pixels.to(torch.uint8)
+        return pixels.to(torch.uint8, memory_format=torch.contiguous_format)
 
     return fit
 
 
 def _resizer(frame_size: tuple[int, ...], size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
     """Antialiased Lanczos-3, in float and ignoring the aspect ratio."""
-    down = _bands(_lanczos(frame_size[0], size), 1, device)
-    across = _bands(_lanczos(frame_size[1], size), 3, device)  # on interleaved RGB, which saves two transposes
+    down = _resampler(frame_size[0], size, device)
+    across = _resampler(frame_size[1], size, device)
 
     def resize(pixels: Tensor) -> Tensor:
-        rows = pixels.flatten(1).float()
-        rows = torch.cat([weights @ rows[span] for span, weights in down])
-        rows = torch.cat([rows[:, span] @ weights.T for span, weights in across], dim=1)
-        return rows.round_().clamp_(0, 255).view(size, size, 3)
+        rows = down(pixels.flatten(1).float())  # (size, width * 3)
+        columns = across(rows.T.contiguous().view(frame_size[1], -1))  # (size, 3 * size)
+        return columns.round_().clamp_(0, 255).view(size, 3, size).permute(2, 0, 1)
 
     return resize
+
+
+def _resampler(length: int, size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """From `length` lines to `size`. Each is a weighted sum of a few, which is just what an embedding bag computes."""
+    matrix = torch.tensor(_lanczos(length, size), dtype=torch.float32)
+    taps = int(matrix.count_nonzero(dim=1).max())
+    sources = matrix.abs().topk(taps).indices.sort().values
+    weights = matrix.gather(1, sources).to(device)
+    return functools.partial(F.embedding_bag, sources.to(device), per_sample_weights=weights, mode="sum")
 
 
 def _lanczos(length: int, size: int) -> Array:
@@ -117,20 +125,6 @@ def _lanczos(length: int, size: int) -> Array:
     distance = (source_centres - target_centres) / max(scale, 1)
     matrix: Array = np.sinc(distance) * np.sinc(distance / LANCZOS_RADIUS) * (np.abs(distance) < LANCZOS_RADIUS)
     return matrix / matrix.sum(axis=1, keepdims=True)
-
-
-def _bands(matrix: Array, channels: int, device: torch.device) -> list[tuple[slice, Tensor]]:
-    """The blocks of a resize matrix that are not zero. A GPU is faster with one block than with many."""
-    bands = []
-    band_count = max(len(matrix) // CPU_BAND_PIXELS, 1) if device.type == "cpu" else 1
-    for rows in np.array_split(matrix, band_count):
-        used_columns = np.flatnonzero(rows.any(axis=0))
-        first = int(used_columns[0])
-        last = int(used_columns[-1])
-        weights = np.kron(rows[:, first : last + 1], np.eye(channels))
-        span = slice(first * channels, (last + 1) * channels)
-        bands.append((span, torch.tensor(weights, dtype=torch.float32, device=device)))
-    return bands
 
 
 def _cropper(size: int, device: torch.device) -> Callable[[Tensor], Tensor]:
