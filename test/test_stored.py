@@ -79,5 +79,5 @@ def test_an_evaluation_adds_to_earlier_results(stored, adp, monkeypatch):
     assert len(path.read_text().splitlines()) == 2
     with open_log(path.parent, path.name, Outcome) as log:
         old, new = log.finished.values()
-    assert {"format": 1} | asdict(old) == json.loads(earlier) | {"code": {}}
+    assert {"format": 1} | asdict(old) == json.loads(earlier) | {"code": {}, "reaction_s": None}
     assert new.code == {"gate": "guarded", "pruning": "adp", "task": "cube"}

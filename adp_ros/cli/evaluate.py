@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gate", help=f"off, paper, repo, guarded (default), {OWN_CODE_FORM}, or random as a control")
     add("--pruned-share", type=float, metavar="P", help="the share of windows that `--gate random` prunes")
     add("--stress", type=str.lower, choices=("moved", "held"), help="move the object, or hold the arm, in mid-reach")
+    add("--latency", type=str.lower, help="frame to chunk: `measured`, or ms as ALL or FULL,PRUNED (default: 20)")
     add("--paired", action="store_true", help="run the same scenes unpruned too, and give the change")
     add("--ablations", action="store_true", help="the whole table of gates, keeps and rankings, and its plot")
     add("--out", type=path_option, metavar="DIR", help="store episodes here, go on from them, and film the failures")
@@ -51,7 +52,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     if options.ablations:
         return evaluate_ablations(settings, task, options.out)
-    return evaluate(settings, task, options.out, options.stress or "none", options.paired, options.pruned_share)
+    stress = options.stress or "none"
+    return evaluate(settings, task, options.out, stress, options.paired, options.pruned_share, options.latency)
 
 
 def _check_options(options: argparse.Namespace, is_random: bool, names_gate: bool) -> None:
@@ -59,6 +61,8 @@ def _check_options(options: argparse.Namespace, is_random: bool, names_gate: boo
         raise AdpError("--gate random and --pruned-share go together. Give both or neither.")
     if options.ablations and (not options.out or names_gate or options.stress or options.suite):
         raise AdpError("--ablations needs --out, and chooses its own gates and stresses in our simulator.")
+    if options.latency and (options.ablations or options.suite):
+        raise AdpError("--ablations and --suite fix their own timing. Leave out --latency.")
     if options.suite and (options.stress or options.paired or is_random):
         raise AdpError("--stress, --paired and --gate random are for our simulator. Leave them out with --suite.")
 
@@ -84,6 +88,13 @@ def describe(result: dict[str, Any]) -> str:
         failures = [*failures[:MAX_LISTED_FAILURES], "..."]
     if failures:
         lines.append(f"Failed:  {', '.join(failures)}")
+    if result["reaction_s"] is not None:
+        lines.append(f"The arm turned towards the moved object after a median of {result['reaction_s']:.2f} s.")
+    if "latency_ms" in result:
+        latency_ms = result["latency_ms"]
+        lines.append(
+            f"A full call's chunk came after {latency_ms['full']:g} ms, and a pruned one's after {latency_ms['pruned']:g}."
+        )
     lines.append(f"Took {result['wall_s']:.0f} s. These are simulated episodes, with 95 % intervals.")
     if result["out"]:
         lines.append(f"The episodes, and any plot or films of failures, are in {result['out']}.")

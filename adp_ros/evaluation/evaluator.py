@@ -112,6 +112,7 @@ class Evaluator:
             values,
             code,
             variant.stress,
+            variant.latency,
             scene.distractors,
             scene.instruction,
             self.player.space,

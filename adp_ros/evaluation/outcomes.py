@@ -36,6 +36,7 @@ class Outcome:
     wall_s: float
     reasons: dict[str, int]
     code: dict[str, str] = field(default_factory=dict)  # which gate, pruning method and task ran; format 1 has none
+    reaction_s: float | None = None  # to a moved object; formats 1 and 2 have none
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -49,6 +50,7 @@ class Outcome:
 def summarise(outcomes: list[Outcome], baseline: list[Outcome] | None = None) -> Summary:
     """With a baseline, also the change over the same tasks and seeds. Intervals are 95 %."""
     success_times_s = [episode.time_s for episode in outcomes if episode.succeeded]
+    reactions_s = [episode.reaction_s for episode in outcomes if episode.reaction_s is not None]
     calls = max(sum(episode.calls for episode in outcomes), 1)
     llm_gflops = sum(episode.llm_gflops for episode in outcomes)
     total_s = sum(episode.time_s for episode in outcomes)
@@ -66,6 +68,7 @@ def summarise(outcomes: list[Outcome], baseline: list[Outcome] | None = None) ->
         "success_interval": wilson_interval(len(success_times_s), len(outcomes)),
         "tasks": {task: float(np.mean(successes)) for task, successes in successes_by_task.items()},
         "task_time_s": float(np.mean(success_times_s)) if success_times_s else None,
+        "reaction_s": float(np.median(reactions_s)) if reactions_s else None,
         "pruned_share": sum(episode.pruned_calls for episode in outcomes) / calls,
         "dropped_token_share": sum(episode.dropped_calls for episode in outcomes) / calls,
         "llm_gflops": llm_gflops / calls,

@@ -41,6 +41,11 @@ class Player:
     def __init__(self, settings: Settings) -> None:
         self.policy = Policy.from_settings(settings)
         self.space = check_space(settings, self.policy.action_space, self.policy.own_action_space)
+        if self.space.made_for == "real":
+            raise AdpError(
+                "This policy was made for a real arm and its camera, so its score in our simulator would mean "
+                "nothing. Use `adp check` on your own episodes, or `adp trials` on the arm."
+            )
         self._settings = settings
         self._rollout: SimRollout | None = None  # made when needed, since workers may play every episode
         # A lab's file is loaded only once, so it is also identified only once, whatever is edited later.
@@ -79,15 +84,15 @@ class Player:
                 overlay.add(stamp_s, plan.kept or [], self.policy.shape.grid, crop_side)
                 video.add(stamp_s, overlay.dim(frame), f"Simulator | {scene.instruction} | {plan.reason}")
 
-        outcome, time_s = self._rollout.play(scene, variant.stress, planner, settings, on_plan)
+        ending = self._rollout.play(scene, variant, planner, settings, on_plan)
         visual_tokens = self.policy.visual_tokens
         dropped_tokens = [visual_tokens - len(plan.kept) for plan in plans if plan.kept is not None]
         return Outcome(
             setting=order.setting,
             task=scene.task_name,
             seed=scene.seed,
-            outcome=outcome,
-            time_s=time_s,
+            outcome=ending.outcome,
+            time_s=ending.time_s,
             calls=len(plans),
             pruned_calls=len(dropped_tokens),
             dropped_calls=sum(dropped_tokens) / visual_tokens,
@@ -95,4 +100,5 @@ class Player:
             wall_s=time.perf_counter() - started_s,
             reasons=dict(Counter(plan.reason for plan in plans)),
             code=order.code,
+            reaction_s=ending.reaction_s,
         )

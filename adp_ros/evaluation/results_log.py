@@ -1,6 +1,7 @@
 """The file of finished episodes that every evaluation adds to, and that the same command resumes from.
 
-It holds one JSON object a line. Format 2 added which code ran. Format 1 still opens, and is added to, never rewritten.
+It holds one JSON object a line. Format 2 added which code ran, and format 3 the time to react to a moved object.
+Older files still open, and are added to, never rewritten.
 """
 
 import fcntl
@@ -14,8 +15,8 @@ from typing import IO, Any, ClassVar, Generic, Protocol, TypeVar
 
 from adp_ros.errors import AdpError
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)
+FORMAT = 3
+READABLE_FORMATS = (1, 2, 3)
 
 Conditions = dict[str, Any]  # all that the episodes of one log must share, such as the checkpoint
 # From the stored conditions and today's, the names of those that differ. It knows how earlier releases wrote them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,20 @@ from adp_ros.control.schedule import Schedule
 from adp_ros.control.stops import State
 from adp_ros.control.tracking import TICK_S
 from adp_ros.control.watchdog import WATCHED_NODES
+from adp_ros.evaluation.reaction import ReactionTimer
+from adp_ros.evaluation.variants import Variant
 from adp_ros.settings import Settings
-from adp_ros.sim.camera import SimCamera
+from adp_ros.sim.camera import SensorNoise, SimCamera
 from adp_ros.sim.scene import FRAME_S
 from adp_ros.sim.task import TIME_LIMIT_S
 from adp_ros.sim.tasks import make_task
 from adp_ros.sim.world import World
 
-LATENCY_S = 0.02  # from frame to chunk; about what the live graph takes with the bundled policy
-STRESS_AT_S = 1.2  # in the middle of the reach
+DEFAULT_CAMERA_NOISE = 3.0
+HELD_AT_S = 1.2  # in the middle of the reach
 HELD_S = 1.0
+# Not at one fixed time, or a policy that looks seldom could always happen to look just after the move.
+MOVED_BETWEEN_S = (0.9, 1.5)
 JUDGE_TICKS = 5  # between two checks for success
 
 
@@ -41,6 +46,12 @@ class Scene:
         return make_task(self.task).name
 
 
+class Ending(NamedTuple):
+    outcome: str  # success, timeout or the reason for a stop
+    time_s: float
+    reaction_s: float | None  # to a moved object
+
+
 class SimRollout:
     """Episodes share one, since the world and the camera are slow to make."""
 
@@ -52,16 +63,26 @@ class SimRollout:
         self._camera.close()
 
     def play(
-        self, scene: Scene, stress: str, planner: Planner, settings: Settings, on_plan: Callable[[Plan, Array], None]
-    ) -> tuple[str, float]:
-        """The outcome, which is success, timeout or the reason for a stop, and when it came."""
+        self,
+        scene: Scene,
+        variant: Variant,
+        planner: Planner,
+        settings: Settings,
+        on_plan: Callable[[Plan, Array], None],
+    ) -> Ending:
+        """`settings` already have the variant's changes."""
+        stress = variant.stress
         world = self._world
         task = make_task(scene.task)
         controller = make_controller(settings, INFO)
         frames = Schedule(FRAME_S)
         world.reset_arm()
         task.arrange(world, scene.seed, scene.distractors)
-        latency_s = LATENCY_S + settings.extra_latency_s
+        noise_levels = DEFAULT_CAMERA_NOISE if settings.camera_noise is None else settings.camera_noise
+        noise = SensorNoise(noise_levels, scene.seed)
+        moved_tick = round(np.random.default_rng(scene.seed).uniform(*MOVED_BETWEEN_S) / TICK_S)
+        reaction = ReactionTimer()
+        latency_s = 0.0
         in_flight: Chunk | None = None  # planned, and not yet received by the controller
         for tick in range(round(TIME_LIMIT_S / TICK_S)):
             now_s = tick * TICK_S
@@ -70,12 +91,15 @@ class SimRollout:
             if in_flight and now_s > in_flight.stamp_s + latency_s - TICK_S / 2:
                 controller.receive(in_flight, now_s)
                 in_flight = None
-            if stress == "moved" and tick == round(STRESS_AT_S / TICK_S):
+            if stress == "moved" and tick == moved_tick:
+                from_m = world.position_m(task.target).copy()
                 task.displace(world, scene.seed)
+                reaction.moved(now_s, from_m, world.position_m(task.target).copy())
             state = world.arm_state()
             command = controller.tick(now_s, state)
             if controller.state is State.STOPPED:
-                return controller.stop_reason, now_s
+                return Ending(controller.stop_reason, now_s, reaction.delay_s)
+            reaction.tick(now_s, state.pose, command.twist)
             planner.history.commanded.add(now_s, command.pose)
             planner.history.measured.add(now_s, state.pose)
             planner.history.fingers_rad.add(now_s, state.fingers_rad)
@@ -84,14 +108,16 @@ class SimRollout:
                 frames.take(now_s)
                 if in_flight is None and planner.due(now_s):
                     images = [self._camera.render(world.data.qpos, view) for view in planner.space.views]
+                    images = [noise.add_to(image) for image in images]
                     plan = planner.plan(now_s, images, scene.instruction)
                     if plan:
                         on_plan(plan, images[0])
                         in_flight = plan.chunk
+                        latency_s = variant.latency.of(plan) + settings.extra_latency_s
                         planner.sent(now_s, latency_s)
-            is_held = stress == "held" and 0 <= now_s - STRESS_AT_S < HELD_S
+            is_held = stress == "held" and 0 <= now_s - HELD_AT_S < HELD_S
             twist = np.zeros(6) if is_held else command.twist
             world.step(twist, command.gripper_open, TICK_S)
             if tick % JUDGE_TICKS == 0 and task.succeeded(world):
-                return "success", now_s
-        return "timeout", TIME_LIMIT_S
+                return Ending("success", now_s, reaction.delay_s)
+        return Ending("timeout", TIME_LIMIT_S, reaction.delay_s)

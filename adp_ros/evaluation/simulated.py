@@ -11,6 +11,7 @@ from adp_ros.assembly import make_gate
 from adp_ros.errors import AdpError
 from adp_ros.evaluation import ablations
 from adp_ros.evaluation.evaluator import Evaluator
+from adp_ros.evaluation.latency import MEASURED, Latency
 from adp_ros.evaluation.outcomes import Outcome, summarise
 from adp_ros.evaluation.results_log import open_log
 from adp_ros.evaluation.rollout import Scene
@@ -26,15 +27,25 @@ MAX_FILMS = 20
 
 
 def evaluate(
-    settings: Settings, task: str | None, out: Path | None, stress: str, paired: bool, random_share: float | None
+    settings: Settings,
+    task: str | None,
+    out: Path | None,
+    stress: str,
+    paired: bool,
+    random_share: float | None,
+    latency_text: str | None,
 ) -> dict[str, Any]:
     """`task` is as in `choose_scenes`. With `random_share`, a gate that prunes at random replaces the settings' one."""
     started_s = time.perf_counter()
+    latency = Latency.parse(latency_text) if latency_text and latency_text != MEASURED else Latency()
     with _open_evaluator(settings, out) as evaluator:
         scenes = choose_scenes(settings, task, evaluator.player.space.instruction)
+        if latency_text == MEASURED:
+            latency = Latency.measure(evaluator.player.policy, settings, scenes[0].instruction)
+        baseline = replace(unpruned(stress), latency=latency)
         chosen = Variant() if random_share is None else control_gate("random", random_share, evaluator.keep)
-        chosen = replace(chosen, stress=stress)
-        variants = {"unpruned": unpruned(stress), "chosen": chosen} if paired else {"chosen": chosen}
+        chosen = replace(chosen, stress=stress, latency=latency)
+        variants = {"unpruned": baseline, "chosen": chosen} if paired else {"chosen": chosen}
         outcomes = evaluator.run(variants, scenes)
         if out:
             played = zip(scenes, outcomes["chosen"], strict=True)
@@ -48,6 +59,7 @@ def evaluate(
     if settings.pruning != "adp":
         row_name += f", {summary['code']['pruning']}"
     rows[row_name] = summary
+    summary = summary | {"latency_ms": {"full": 1e3 * latency.full_s, "pruned": 1e3 * latency.pruned_s}}
     return summary | {"rows": rows, "out": str(out) if out else None, "wall_s": time.perf_counter() - started_s}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from adp_ros.assembly import make_gate
 from adp_ros.control.gate import Gate
 from adp_ros.control.gate.motion import MotionGate
+from adp_ros.evaluation.latency import Latency
 from adp_ros.plugins import GATES
 from adp_ros.settings import Settings
 from adp_ros.settings.schema import GATE_OPTIONS
@@ -18,6 +19,7 @@ class Variant:
     settings: dict[str, Any] = field(default_factory=dict)
     gate_changes: dict[str, Any] = field(default_factory=dict)  # fields of GateConfig, for one of our gates
     stress: str = "none"  # or moved, or held
+    latency: Latency = field(default_factory=Latency)
 
     def apply(self, settings: Settings) -> Settings:
         """Naming a gate also clears the user's gate options."""

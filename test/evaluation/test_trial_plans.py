@@ -87,7 +87,7 @@ def test_an_old_series_refuses_what_it_did_not_run(trials, tmp_path, shared):
     assert not trials.played
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"format": 1}', '{"format": 3, "settings": {}, "timeout_s": 60}'])
+@pytest.mark.parametrize("text", ["{", "[]", '{"format": 1}', '{"format": 4, "settings": {}, "timeout_s": 60}'])
 def test_a_plan_that_is_not_ours_is_left_alone(trials, tmp_path, text):
     (tmp_path / "plan.json").write_text(text)
     with pytest.raises(AdpError, match=r"plan\.json is not a run"):

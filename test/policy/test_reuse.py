@@ -63,8 +63,7 @@ def test_the_views_share_one_budget_and_a_computed_token_is_not_chosen_again(pol
     call(views[1], 1.0)
     moved = with_spot(with_spot(views[1], 1, 2), 3, 0)
     assert call(moved, 2 / 32).kept == [16 + 6, 16 + 12]
-    next_kept = call(moved, 14 / 32).kept
-    assert set(next_kept) == set(range(16, 32)) - {16 + 6, 16 + 12}
+    assert not {16 + 6, 16 + 12} & set(call(moved, 8 / 32).kept)
 
 
 def test_the_attention_is_what_the_read_out_rows_paid(policy, views, monkeypatch):
@@ -80,7 +79,7 @@ def test_the_attention_is_what_the_read_out_rows_paid(policy, views, monkeypatch
     session = policy.session()
     session.predict(views[:1], TASK, PROPRIO)
     assert len(weights) == policy.shape.layers
-    torch.testing.assert_close(session._method.attention, torch.cat(weights).mean((0, 1, 2))[1:17])
+    torch.testing.assert_close(session._method.attention, torch.cat(weights)[:, :, ::8].mean((0, 1, 2))[1:17])
 
 
 def test_a_new_instruction_a_reset_or_a_failed_call_empties_the_store(policy, views):

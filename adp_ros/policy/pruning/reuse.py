@@ -9,7 +9,10 @@ from torch import Tensor
 from adp_ros.policy.llama import LayerStore
 from adp_ros.policy.model import Model
 from adp_ros.policy.pruning import PruningCall, PruningMethod
-from adp_ros.policy.shape import ACTION_TOKENS, Shape
+from adp_ros.policy.shape import ACTION_TOKENS, ACTION_VALUES, Shape
+
+# A diagonal through the chunk's steps and values. These 7 of the 56 read-out rows choose as well as all do.
+SAMPLED_QUERIES = slice(None, None, ACTION_VALUES + 1)
 
 
 class Reuse(PruningMethod):
@@ -21,6 +24,7 @@ class Reuse(PruningMethod):
         tokens = views * model.shape.view_tokens
         self.tokens = torch.zeros(tokens, model.shape.width, device=model.device)  # each as it was last computed
         self.attention = torch.zeros(tokens, device=model.device)  # that the last call paid to each
+        self.ages = torch.ones(tokens, device=model.device)  # in calls, as the next call will find them
         self.change_left = torch.zeros((), device=model.device)
 
     def make_room(self, model: Model, length: int) -> None:
@@ -32,7 +36,10 @@ class Reuse(PruningMethod):
 
     def select(self, call: PruningCall) -> Tensor:
         """The views share one budget, so a camera that moves gets more of it."""
-        scores = self._change(call.visual) * self.attention
+        change = self._change(call.visual)
+        # A token's deeper keys and values also depend on all the others, so they drift even if its pixels stay.
+        staleness = (change + change.mean()) * self.ages.sqrt()
+        scores = staleness * self.attention
         return scores.topk(sum(call.quotas), sorted=False).indices
 
     def run_llm(self, call: PruningCall, kept: Tensor | None) -> Tensor:
@@ -40,14 +47,16 @@ class Reuse(PruningMethod):
         queries = torch.empty_like(self.keys[:, :, :, :ACTION_TOKENS])
         stores = [LayerStore(rows, *parts) for parts in zip(self.keys, self.values, queries, strict=True)]
         states: Tensor = call.model.llama(x, table, stores)
-        self.attention = _mean_attention(queries, self.keys)[1 : 1 + len(call.visual)]
+        self.attention = _mean_attention(queries[:, :, :, SAMPLED_QUERIES], self.keys)[1 : 1 + len(call.visual)]
         return states
 
     def observe(self, call: PruningCall, kept: Tensor | None) -> None:
         if kept is None:
             self.tokens.copy_(call.visual)
+            self.ages.fill_(1)
         else:
             self.tokens.index_copy_(0, kept, call.visual[kept].float())
+            self.ages = (self.ages + 1).index_fill(0, kept, 1)
         # Against how much the tokens differ from one another, so that one limit suits any model.
         spread = (self.tokens - self.tokens.mean(dim=0)).norm(dim=-1)
         self.change_left = (self._change(call.visual) @ self.attention) / (spread @ self.attention)
