@@ -18,14 +18,14 @@ from adp_ros.control.poses import Array
 from adp_ros.policy import Policy, Prediction, Session
 from adp_ros.policy.engine import make_engine
 from adp_ros.policy.memory import weight_bytes
-from adp_ros.policy.model import Model
+from adp_ros.policy.model import Model, empty_model
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.pruning import PruningMethod, nearly_same, view_quotas
 from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
-from adp_ros.policy.weights import empty_model, fill, stored_tensors
+from adp_ros.policy.weights import fill, stored_tensors
 
 BASELINES = {"full": "stock", "pruned": "stock_pruned"}  # each of our variants, and the one that it is compared with
 SAMPLES = 3  # taken in turn, so that a graph that ignored its inputs would disagree with stock

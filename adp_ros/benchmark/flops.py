@@ -4,9 +4,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from adp_ros.errors import AdpError
+from adp_ros.policy.model import empty_model
 from adp_ros.policy.pruning import Quotas, view_quotas
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
-from adp_ros.policy.weights import empty_model
 
 
 def mean_llm_flops(shape: Shape, sequence: int, views: int, keep: float, pruned_share: float) -> float:

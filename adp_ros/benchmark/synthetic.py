@@ -10,11 +10,11 @@ from adp_ros.control.poses import Array
 from adp_ros.jpeg import FRAME_SIZE
 from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.policy.memory import check_fit
-from adp_ros.policy.model import Model
+from adp_ros.policy.model import Model, empty_model
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.shape import SHAPE_7B, Shape
 from adp_ros.policy.text import Text
-from adp_ros.policy.weights import empty_model, fill, load_model
+from adp_ros.policy.weights import fill, load_model
 
 # At one token a word, this makes the sequence 345 long with one view of the 7B model, as in LIBERO.
 INSTRUCTION = "pick up the black bowl between the plate and the ramekin and place it on the plate"

@@ -7,18 +7,26 @@ import psutil
 import torch
 
 from adp_ros.errors import AdpError
-from adp_ros.policy.model import Model
-from adp_ros.policy.precision import Precision, available, eight_bit_weights
+from adp_ros.policy import int4
+from adp_ros.policy.model import Model, empty_model
+from adp_ros.policy.precision import Precision, available, rounded_weights
 
 WORKING_SHARE = 0.1  # of the weights, for activations, graphs and the tensor that is being converted
 
 
 def weight_bytes(model: Model, precision: Precision) -> int:
-    eight_bit = eight_bit_weights(model, precision)
+    """Whichever precision the model is in now."""
+    shapes = empty_model(model.shape)
+    rounded = rounded_weights(shapes, precision)
     total = 0
-    for name, parameter in model.named_parameters():
-        value_bytes = 1 if name in eight_bit else precision.dtype.itemsize
-        total += parameter.numel() * value_bytes
+    for name, parameter in shapes.named_parameters():
+        if name not in rounded:
+            total += parameter.numel() * precision.dtype.itemsize
+        elif precision.name == "int4":
+            rows, columns = parameter.shape
+            total += sum(part.nbytes for part in int4.empty_matrix(rows, columns, "meta"))
+        else:
+            total += parameter.numel()
     return total
 
 
@@ -33,8 +41,8 @@ def free_bytes(device: torch.device) -> int:
 def check_fit(model: Model, precision: Precision, device: torch.device) -> None:
     """Before loading: a host that runs out kills the process without a word."""
     free_gb = free_bytes(device) / 1e9
-    needed_gb = _needed_gb(model, device)
-    if needed_gb[precision.name] > free_gb:
+    if _working_gb(model, precision) > free_gb:
+        needed_gb = _needed_gb(model, device)
         fitting = {name: gb for name, gb in needed_gb.items() if gb <= free_gb}
         cure = f"These fit: {_options(fitting)}." if fitting else f"No dtype fits: {_options(needed_gb)}."
         raise AdpError(
@@ -55,10 +63,12 @@ def explained(model: Model, device: torch.device) -> Iterator[None]:
         ) from error
 
 
+def _working_gb(model: Model, precision: Precision) -> float:
+    return weight_bytes(model, precision) * (1 + WORKING_SHARE) / 1e9
+
+
 def _needed_gb(model: Model, device: torch.device) -> dict[str, float]:
-    return {
-        precision.name: weight_bytes(model, precision) * (1 + WORKING_SHARE) / 1e9 for precision in available(device)
-    }
+    return {precision.name: _working_gb(model, precision) for precision in available(device)}
 
 
 def _options(needed_gb: dict[str, float]) -> str:

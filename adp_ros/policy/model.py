@@ -102,3 +102,9 @@ class Model(nn.Module):
         states = self.run_llm(visual, kept, prompt, proprio)
         actions = self.head(states).float()
         return ModelOutputs(actions, kept, visual, states)
+
+
+def empty_model(shape: Shape) -> Model:
+    """Shapes without values."""
+    with torch.device("meta"):
+        return Model(shape).requires_grad_(False).eval()

@@ -1,5 +1,6 @@
 """The policy as users call it: frames, an instruction and proprio in, eight actions out."""
 
+import logging
 import os
 import time
 import weakref
@@ -14,11 +15,12 @@ from numpy.typing import ArrayLike
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
-from adp_ros.files import BUNDLED_POLICY
+from adp_ros.files import BUNDLED_POLICY, user_path
 from adp_ros.instruction import check_instruction
 from adp_ros.jpeg import MAX_FRAME_SIDE
 from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy import memory, statistics
+from adp_ros.policy.calibration import RECALIBRATE
 from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.policy.engine import Engine, PassSpec, Runner, make_engine
 from adp_ros.policy.model import Prompt
@@ -34,7 +36,7 @@ from adp_ros.policy.weights import load_model
 from adp_ros.settings import Settings
 
 MAX_VIEWS = 2
-MAX_RUNNERS = 8  # on CUDA each holds a graph and its memory
+MAX_RUNNERS = 32  # on CUDA each holds a graph
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Policy:
         self.own_action_space = space  # what the checkpoint states, whatever the user chose
         self.fingerprint = ""  # of the checkpoint's files
         self._engine = engine
-        self._actions = actions
+        self.action_quantiles = actions
         self._proprio = proprio
         self._method_class = method_class
         self._runners: dict[tuple[str, PassSpec], Runner] = {}  # the least recently used first
@@ -85,10 +87,12 @@ class Policy:
         action_space: str | Path | None = None,
         compile: bool = True,
         pruning: str = "adp",
+        calibration: str | Path | None = None,
     ) -> "Policy":
         """Load a folder or a Hub name. `auto` is CUDA in bfloat16 where there is a GPU, else the CPU in float32.
 
         `pruning` names one of our methods, or a `PruningMethod` as `FILE.py:Name` or `module:Name`.
+        `calibration` is a file from `adp calibrate`, which only int4 reads.
         """
         method_class = PRUNING_METHODS.load(pruning)
         torch_device = choose_device(device)
@@ -100,7 +104,7 @@ class Policy:
         normalisation = statistics.check_recipe(opened, space, own_space)
         if space:
             space = space.model_copy(update={"normalisation": normalisation})
-        model = load_model(opened, torch_device, precision)
+        model = load_model(opened, torch_device, precision, user_path(calibration) if calibration else None)
         actions = statistics.read_quantiles(opened, key, "action", ACTION_VALUES, normalisation)
         proprio = None
         if model.shape.proprio_values:
@@ -121,6 +125,8 @@ class Policy:
         """Load what the settings name, and set the process's thread count."""
         free_cores = max(1, len(os.sched_getaffinity(0)) - spare_cores)
         torch.set_num_threads(settings.threads or min(torch.get_num_threads(), free_cores))
+        if settings.dtype == "int4" and not settings.calibration:
+            logging.getLogger(__name__).warning("int4 is less accurate without a calibration. %s", RECALIBRATE)
         return cls.load(
             settings.checkpoint or BUNDLED_POLICY,
             settings.compute,
@@ -129,6 +135,7 @@ class Policy:
             action_space=settings.action_space,
             compile=settings.compile,
             pruning=settings.pruning,
+            calibration=settings.calibration,
         )
 
     @property
@@ -196,7 +203,7 @@ class Policy:
             check_indices(method, kept, all_visual_tokens)
             sequence -= all_visual_tokens - len(kept)
             llm_flops = method.llm_flops(self.shape, sequence, full_sequence)
-        actions = self._actions.restore(normalised_actions[0].cpu().numpy().astype(float))
+        actions = self.action_quantiles.restore(normalised_actions[0].cpu().numpy().astype(float))
         if not np.isfinite(actions).all():
             raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
 

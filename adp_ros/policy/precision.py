@@ -1,4 +1,4 @@
-"""Where a model runs and in which numbers. The two 8-bit modes are torchao's, and only ever a user's choice."""
+"""Where a model runs and in which numbers. The lossy modes are only ever a user's choice."""
 
 import logging
 import warnings
@@ -8,10 +8,11 @@ import torch
 from torch import nn
 
 from adp_ros.errors import AdpError, unknown
+from adp_ros.policy.int4 import Int4Linear, round_to_nearest
 from adp_ros.policy.model import Model
 
 FLOAT8_CAPABILITY = (8, 9)
-FLOAT8_MULTIPLE = 16
+WIDTH_MULTIPLE = 16  # that float8's kernels and int4's groups need
 
 # Importing torchao, which transformers also does, warns about kernels and registrations that we never use.
 for _noisy in ("torchao", "torch.utils._pytree"):
@@ -22,7 +23,7 @@ warnings.filterwarnings("ignore", "(Int8|Float8)Tensor does not implement _stabl
 @dataclass(frozen=True)
 class Precision:
     name: str
-    dtype: torch.dtype  # of the activations, and of all weights that are not cut to 8 bits
+    dtype: torch.dtype  # of the activations, and of all weights that are not rounded to fewer bits
     tolerance: float  # between two correct ways to compute the same pass, in normalised actions
     stage_tolerance: float  # the same for one stage of a pass, as a relative error
     lossy: bool = False
@@ -37,6 +38,7 @@ PRECISIONS = {
         # Each activation is rounded to 3 bits, up or down.
         Precision("float8", torch.bfloat16, tolerance=0.25, stage_tolerance=0.3, lossy=True),
         Precision("int8", torch.bfloat16, tolerance=0.1, stage_tolerance=0.1, lossy=True),
+        Precision("int4", torch.bfloat16, tolerance=0.1, stage_tolerance=0.1, lossy=True),
     )
 }
 
@@ -66,7 +68,7 @@ def available(device: torch.device) -> list[Precision]:
     return [precision for precision in PRECISIONS.values() if has_float8 or precision.name != "float8"]
 
 
-def eight_bit_weights(model: Model, precision: Precision) -> set[str]:
+def rounded_weights(model: Model, precision: Precision) -> set[str]:
     """Llama's matrices, but for two that are read in parts: the first QKV scores tokens, and the last skips rows."""
     if not precision.lossy:
         return set()
@@ -74,15 +76,22 @@ def eight_bit_weights(model: Model, precision: Precision) -> set[str]:
     return names - {f"llama.layers.{i}.qkv.weight" for i in (0, model.shape.layers - 1)}
 
 
-def quantise(layer: nn.Linear, precision: Precision) -> None:
-    """With one scale per row. int8 saves memory alone; float8 also multiplies in 8 bits."""
+def quantise(layer: nn.Linear, precision: Precision) -> nn.Module:
+    """The layer with each weight rounded to the nearest value. Only float8 also multiplies in fewer bits."""
+    is_uneven = layer.in_features % WIDTH_MULTIPLE or layer.out_features % WIDTH_MULTIPLE
+    if is_uneven and precision.name != "int8":  # torchao would skip such a layer without a word
+        raise AdpError(
+            f"{precision.name} needs widths that are multiples of {WIDTH_MULTIPLE}. Use bfloat16 for this model."
+        )
+    if precision.name == "int4":
+        return Int4Linear(round_to_nearest(layer.weight))
+
     from torchao import quantization as ao
 
-    # Left to itself, torchao would turn on TF32 and minutes of autotuning for the whole process.
+    # Both have one scale per row. Left to itself, torchao would turn on TF32 and autotuning for the whole process.
     if precision.name == "int8":
         config = ao.Int8WeightOnlyConfig(set_inductor_config=False)
-    elif layer.in_features % FLOAT8_MULTIPLE or layer.out_features % FLOAT8_MULTIPLE:  # torchao would skip it
-        raise AdpError(f"float8 needs widths that are multiples of {FLOAT8_MULTIPLE}. Use bfloat16 for this model.")
     else:
         config = ao.Float8DynamicActivationFloat8WeightConfig(granularity=ao.PerRow(), set_inductor_config=False)
     ao.quantize_(layer, config)
+    return layer

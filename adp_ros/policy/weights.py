@@ -5,7 +5,7 @@ Every stored tensor is either loaded or known to be unused.
 
 import math
 import re
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from adp_ros.errors import AdpError
 from adp_ros.policy import memory
+from adp_ros.policy.calibration import Calibration, ReadWeight
 from adp_ros.policy.checkpoint import HEAD, PROPRIO, REFETCH, Checkpoint
-from adp_ros.policy.model import Model
-from adp_ros.policy.precision import Precision, eight_bit_weights, quantise
+from adp_ros.policy.int4 import Int4Linear
+from adp_ros.policy.model import Model, empty_model
+from adp_ros.policy.precision import Precision, quantise, rounded_weights
 from adp_ros.policy.shape import ACTION_VALUES, Shape, TowerShape
 
 FORMAT = 1  # of the `adp` entry that our own checkpoints add to config.json
@@ -54,46 +56,56 @@ _FUSED = {
 UNUSED = re.compile(r"language_model\.lm_head\.weight|vision_backbone\.\w+\.(norm|attn_pool)\..+")
 
 
-def load_model(checkpoint: Checkpoint, device: torch.device, precision: Precision) -> Model:
-    shape = read_shape(checkpoint)
-    model = empty_model(shape)
+def load_model(
+    checkpoint: Checkpoint, device: torch.device, precision: Precision, calibration_path: Path | None = None
+) -> Model:
+    """Only int4 reads the calibration."""
+    model = empty_model(read_shape(checkpoint))
+    read = weight_reader(checkpoint, model, device)
+    calibration = None
+    if calibration_path and precision.name == "int4":
+        calibration = Calibration(calibration_path, checkpoint)
+    memory.check_fit(model, precision, device)
+    return fill(model, read, device, precision, calibration)
+
+
+def weight_reader(checkpoint: Checkpoint, model: Model, device: torch.device) -> ReadWeight:
+    """Reads any of the model's parameters by name, once the checkpoint has proved to hold just those."""
     sources = {name: stored_shapes(name, tuple(value.shape)) for name, value in model.state_dict().items()}
     needed: dict[str, tuple[int, ...]] = {}
     for _, parts in sources.values():
         needed |= parts
-    _check_tensors(checkpoint, shape, needed)
-    memory.check_fit(model, precision, device)
+    _check_tensors(checkpoint, model.shape, needed)
 
     def read(name: str) -> Tensor:
         axis, parts = sources[name]
         return torch.cat([checkpoint.tensors[part]().to(device) for part in parts], dim=axis)
 
-    return fill(model, read, device, precision)
+    return read
 
 
-def empty_model(shape: Shape) -> Model:
-    """Shapes without values."""
-    with torch.device("meta"):
-        return Model(shape).requires_grad_(False).eval()
-
-
-def fill(model: Model, read: Callable[[str], Tensor], device: torch.device, precision: Precision) -> Model:
+def fill(
+    model: Model, read: ReadWeight, device: torch.device, precision: Precision, calibration: Calibration | None = None
+) -> Model:
     """Give a model its weights one at a time, so that neither host nor device ever holds much more than the result.
 
-    `read` gives a parameter by name. One that is already on the device in the right dtype is shared, not copied.
+    A weight that is already on the device in the right dtype is shared, not copied.
     """
-    eight_bit = eight_bit_weights(model, precision)
+    rounded = rounded_weights(model, precision)
     with memory.explained(model, device):
         for buffer_name, buffer in model.named_buffers():
             owner, _, leaf = buffer_name.rpartition(".")
             setattr(model.get_submodule(owner), leaf, buffer.to(device))
-        for name in model.state_dict():
+        for name in list(model.state_dict()):
             owner, _, leaf = name.rpartition(".")
+            if calibration and name in rounded:
+                model.set_submodule(owner, Int4Linear(calibration.matrix(name, device)))
+                continue
             module = model.get_submodule(owner)
             setattr(module, leaf, nn.Parameter(read(name).to(device, precision.dtype), requires_grad=False))
-            if name in eight_bit:
+            if name in rounded:
                 assert isinstance(module, nn.Linear)
-                quantise(module, precision)
+                model.set_submodule(owner, quantise(module, precision))
     return model
 
 

@@ -71,7 +71,14 @@ def test_adp_must_choose_stocks_tokens(monkeypatch, capsys):
 def test_random_weights_in_every_precision(adp, monkeypatch):
     monkeypatch.setattr(synthetic, "SHAPE_7B", MICRO)
     tables = adp("bench", "--checkpoint", "7B", "--all", "--runs", 2, "dtype:=bfloat16", "compute:=cpu")["tables"]
-    assert [(t["dtype"], t["views"]) for t in tables] == [("bfloat16", 1), ("bfloat16", 2), ("int8", 1), ("int8", 2)]
+    assert [(t["dtype"], t["views"]) for t in tables] == [
+        ("bfloat16", 1),
+        ("bfloat16", 2),
+        ("int8", 1),
+        ("int8", 2),
+        ("int4", 1),
+        ("int4", 2),
+    ]
     assert tables[2]["weights_gb"] < tables[0]["weights_gb"] and 0 < tables[2]["action_error"]["full"] < 0.1
 
 

@@ -17,12 +17,12 @@ from adp_ros.errors import AdpError
 from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy import Policy
 from adp_ros.policy.engine import CompiledEngine, GraphRunner, PassSpec, Runner
+from adp_ros.policy.model import empty_model
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.pruning import PruningMethod
 from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.pruning.checks import state_layout
 from adp_ros.policy.pruning.controls import Layer2, Reversed
-from adp_ros.policy.weights import empty_model
 
 SIZES = ((48, 64), (56, 56))
 EXAMPLE = f"{ROOT}/examples/pruning_method.py:MostChanged"
