@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from adp_ros import jpeg
-from adp_ros.datasets.lerobot.reader import ACTION, IMAGES, STATE
+from adp_ros.datasets.lerobot.features import ACTION, IMAGES, STATE
 from adp_ros.datasets.lerobot.writer import export
 from adp_ros.datasets.steps import read_dataset
 

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     PositiveFloat,
@@ -18,18 +17,18 @@ from pydantic import (
 from scipy.spatial.transform import Rotation
 
 from adp_ros.control.chunks import CHUNK_STEPS
+from adp_ros.control.data_layout import AnyCase, DataLayout
 from adp_ros.control.limits import plausible_gripper
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import CONFIG, read_yaml, user_path
 
 FILE = "action_space.yaml"
-# These fields tune inference, and say nothing about the data.
-TUNING = {"center_crop", "keep", "view_weights", "instruction", "stats_keys"}
+# These fields tune inference or the reading of a data set, and say nothing about a policy's numbers.
+TUNING = {"center_crop", "keep", "view_weights", "instruction", "stats_keys", "data"}
 # These fields say how a model was trained, which no tensor shows. They say nothing about the data either.
 RECIPE = {"chunk_steps", "normalisation"}
 RETIRED = {"anchored_keep"}  # stored files may have these, and they mean nothing now
-AnyCase = BeforeValidator(lambda value: str(value).lower())
 Normalisation = Literal["quantiles", "min_max"]
 DEFAULT_KEEP = 0.5
 SIMULATED_ARM = "jaco2"
@@ -64,6 +63,7 @@ class ActionSpace(BaseModel):
     view_weights: tuple[PositiveFloat, ...] | None = None
     instruction: str = ""
     stats_keys: str = ""
+    data: DataLayout = Field(default=DataLayout(), exclude=True)  # never stored, since steps are always twists
 
     @model_validator(mode="before")
     @classmethod
@@ -85,6 +85,8 @@ class ActionSpace(BaseModel):
             raise ValueError("views must be [scene] or [scene, wrist]")
         if self.view_weights and len(self.view_weights) != len(self.views):
             raise ValueError("view_weights needs one number per view")
+        if self.data.cameras and len(self.data.cameras) != len(self.views):
+            raise ValueError("cameras needs one name per view")
         if self.gripper_open == self.gripper_closed:
             raise ValueError("gripper_open and gripper_closed must differ")
         return self
@@ -121,6 +123,9 @@ class ActionSpace(BaseModel):
     def with_arm(self, arm: str | None) -> "ActionSpace":
         """Fills in an unknown arm, and never replaces a known one."""
         return self.model_copy(update={"arm": self.arm or arm})
+
+    def without_layout(self) -> "ActionSpace":
+        return self.model_copy(update={"data": DataLayout()})
 
     def to_base_twists(self, actions: Array, tool_pose: Array) -> Array:
         """The model's actions as rows of m/s and rad/s in the base frame, then the gripper (0 closed, 1 open)."""

@@ -1,5 +1,6 @@
 """The one conversion: from a recording to steps on the action space's exact grid, and which of them count."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.history import MAX_GAP_S
 from adp_ros.control.planner import FINGERS_MOVING_RAD_PER_STEP
-from adp_ros.control.poses import Array, difference, lengths, proprio
+from adp_ros.control.poses import Array, difference, lengths
 from adp_ros.control.views import MAX_PAIR_GAP_S
 from adp_ros.datasets.recording import EpisodeTracks, Track
 from adp_ros.errors import AdpError
@@ -21,13 +22,18 @@ COMMAND_REST = np.array([0.0001, 0.001])
 MIN_MEASURED_REST = np.array([0.0003, 0.003])
 MAX_MEASURED_REST = np.array([0.003, 0.03])
 NOISE_PER_QUARTILE = 3  # times the lower quartile of the second differences is about 8 standard deviations
+SMOOTH_WITHIN_S = 0.05  # between reports that are further apart, noise cannot be told from motion
 GRIPPER_CHANGE_SHARE = 0.02  # of a step: a gripper command that lasts longer counts
 ROUNDING_STEPS = 1e-4  # A step that is complete but for rounding counts.
 FINGER_DELAY_S = 0.5  # the longest that fingers may take to answer a command
 FINGER_STROKE_RAD = 0.08  # a shorter one is a bounce or a slip
+FULL_STROKE_RAD = math.radians(80)  # a Jaco2's, in which every gripper is given
 FINGERS_HALF_CLOSED_RAD = 0.7
 RAGGED_S = 0.5  # topics may start or end this far apart
 MAX_LENGTH_S = 3600.0
+# Imported recordings may be slower than ours, and then a longer wait is no gap.
+FRAME_OFFSET_STEPS = 0.6
+GAP_PERIODS = 2.5
 
 
 class Gap(NamedTuple):
@@ -60,12 +66,12 @@ def convert(tracks: EpisodeTracks, space: ActionSpace) -> tuple[Grid, Array]:
     # What the policy would see at each step. The wrist's frame goes with the scene's, as it does live.
     seen_s = tracks.frames["scene"].nearest(bounds_s[:-1]).stamps_s
     frames = [track.nearest(seen_s) for track in camera_tracks.values()]
-    states = _proprio_at(tracks, seen_s)
+    states = proprio_rows(tracks.poses.nearest(seen_s).values, tracks.fingers_rad.nearest(seen_s).values)
 
     # What it should answer: the commands if there were any, and otherwise what the arm did.
     fingers_rad = tracks.fingers_rad.nearest(bounds_s).values
     measured_moves = differences(_poses_at(tracks.poses, bounds_s))
-    measured_rest = _noise(tracks.poses.values)
+    measured_rest = _noise(tracks.poses)
     if tracks.actions:
         mean_actions = _means(tracks.actions, bounds_s)
         first_action = tracks.actions.nearest(bounds_s[:1]).values[0]
@@ -80,21 +86,22 @@ def convert(tracks: EpisodeTracks, space: ActionSpace) -> tuple[Grid, Array]:
 
     # Which steps can be trusted.
     arm_is_known = np.all([_covered(track, bounds_s) for track in arm_tracks.values()], axis=0)
-    whole = arm_is_known & (np.abs(seen_s - bounds_s[:-1]) <= MAX_PAIR_GAP_S)
+    max_offset_s = max(MAX_PAIR_GAP_S, FRAME_OFFSET_STEPS * step_s)
+    whole = arm_is_known & (np.abs(seen_s - bounds_s[:-1]) <= max_offset_s)
     for view_frames in frames:
-        whole &= np.abs(view_frames.stamps_s - seen_s) <= MAX_PAIR_GAP_S
+        whole &= np.abs(view_frames.stamps_s - seen_s) <= max_offset_s
     arm_moved = (lengths(measured_moves) > measured_rest).any(axis=1)
     busy |= arm_moved & ~arm_is_known  # Its commands were lost, which must not pass for idling.
     gaps = []
     for topic, track in camera_tracks.items():
-        gaps += _gaps(topic, track, bounds_s, 2 * MAX_PAIR_GAP_S)
+        gaps += _gaps(topic, track, bounds_s, 2 * max_offset_s)
     for topic, track in arm_tracks.items():
-        gaps += _gaps(topic, track, bounds_s, MAX_GAP_S)
+        gaps += _gaps(topic, track, bounds_s, _longest_wait_s(track, bounds_s))
 
     grid = Grid(
         times_s=seen_s - seen_s[0],
         proprio=states,
-        actions=_in_units(moves / step_s, gripper, states, space),
+        actions=in_units(moves / step_s, gripper, states, space),
         busy=busy,
         whole=whole,
         gaps=tuple(gaps),
@@ -121,10 +128,12 @@ def merge_idle_steps(moves: Array, rest: Array, needed: Array) -> tuple[Array, A
     """
     merged = np.zeros_like(moves)
     busy = needed.copy()
+    rest_m, rest_rad = rest.tolist()
     carried = np.zeros(6)
     for step, move in enumerate(moves):
         carried = carried + move
-        if busy[step] or (lengths(carried) > rest).any():
+        values = carried.tolist()  # NumPy is slow on six numbers
+        if busy[step] or math.hypot(*values[:3]) > rest_m or math.hypot(*values[3:]) > rest_rad:
             merged[step] = carried
             busy[step] = True
             carried = np.zeros(6)
@@ -179,10 +188,12 @@ def _means(actions: Track, bounds_s: Array) -> Array:
     return np.diff(np.column_stack(at_bounds), axis=0) / np.diff(bounds_s)[:, None]
 
 
-def _proprio_at(tracks: EpisodeTracks, times_s: Array) -> Array:
-    poses = tracks.poses.nearest(times_s).values
-    fingers_rad = tracks.fingers_rad.nearest(times_s).values
-    return np.array([proprio(pose, angles_rad) for pose, angles_rad in zip(poses, fingers_rad, strict=True)])
+def proprio_rows(poses: Array, fingers_rad: Array) -> Array:
+    """`poses.proprio` for many poses at once."""
+    states = np.column_stack([poses, fingers_rad])
+    flipped = poses[:, 3] < 0
+    states[flipped, 3:6] *= 1 - 2 * np.pi / np.linalg.norm(poses[flipped, 3:], axis=1, keepdims=True)
+    return states
 
 
 def _poses_at(poses: Track, times_s: Array) -> Array:
@@ -193,12 +204,14 @@ def _poses_at(poses: Track, times_s: Array) -> Array:
     return np.column_stack([*coordinates_m, rotation_at(times_s).as_rotvec()])
 
 
-def _noise(poses: Array) -> Array:
+def _noise(poses: Track) -> Array:
     """How far apart two reports of an arm at rest may be.
 
     Real motion is smooth at 100 Hz, so the smaller second differences are noise. A repeated report says nothing.
     """
-    moves = differences(poses)
+    if np.median(np.diff(poses.stamps_s)) > SMOOTH_WITHIN_S:
+        return MIN_MEASURED_REST
+    moves = differences(poses.values)
     new_moves = moves[moves.any(axis=1)]
     second_differences = lengths(np.diff(new_moves, axis=0))
     if len(second_differences) == 0:
@@ -239,18 +252,24 @@ def _gaps(topic: str, track: Track, bounds_s: Array, longest_s: float) -> list[G
     return [Gap(topic, float(stamps_s[i] - bounds_s[0]), float(lengths_s[i])) for i in found]
 
 
+def _longest_wait_s(track: Track, bounds_s: Array) -> float:
+    """Between two reports of the arm."""
+    usual_s = min(np.median(np.diff(track.stamps_s)), bounds_s[1] - bounds_s[0])
+    return max(MAX_GAP_S, GAP_PERIODS * float(usual_s))
+
+
 def _covered(track: Track, bounds_s: Array) -> Array:
     """The steps that no gap in this track touches."""
     covered = np.ones(len(bounds_s) - 1, bool)
     since_s = bounds_s - bounds_s[0]
-    for gap in _gaps("", track, bounds_s, MAX_GAP_S):
+    for gap in _gaps("", track, bounds_s, _longest_wait_s(track, bounds_s)):
         ends_before = since_s[1:] <= gap.at_s
         starts_after = since_s[:-1] >= gap.at_s + gap.length_s
         covered &= ends_before | starts_after
     return covered
 
 
-def _in_units(twists: Array, gripper: Array, states: Array, space: ActionSpace) -> Array:
+def in_units(twists: Array, open_shares: Array, states: Array, space: ActionSpace) -> Array:
     """The inverse of `ActionSpace.to_base_twists`."""
     linear = twists[:, :3] / space.linear_m_s_per_unit
     angular = twists[:, 3:] / space.angular_rad_s_per_unit
@@ -258,4 +277,5 @@ def _in_units(twists: Array, gripper: Array, states: Array, space: ActionSpace) 
         to_tool = Rotation.from_rotvec(states[:, 3:6]).inv()
         linear = to_tool.apply(linear)
         angular = to_tool.apply(angular)
-    return np.column_stack([linear, angular, np.where(gripper, space.gripper_open, space.gripper_closed)])
+    gripper = (1 - open_shares) * space.gripper_closed + open_shares * space.gripper_open
+    return np.column_stack([linear, angular, gripper])

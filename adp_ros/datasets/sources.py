@@ -1,5 +1,6 @@
 """What a folder holds: our episodes, a LeRobot data set, or neither."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -18,10 +19,12 @@ Item = TypeVar("Item")
 
 SHEET = "contact_sheet.jpg"
 MAX_NAMED = 5
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:
     """A reader for each episode, and notes. `space` explains a LeRobot data set that has none of its own."""
+    folder = local_folder(folder)
     return open_originals(folder, space)
 
 
@@ -35,9 +38,11 @@ def open_originals(folder: Path, space: ActionSpace | None) -> tuple[Loaders, li
         need_lerobot_extra()
         from adp_ros.datasets.lerobot.reader import LeRobotReader
 
-        return LeRobotReader(folder, space).loaders(), []
+        reader = LeRobotReader(folder, space)
+        return reader.loaders(), [] if reader.space else [reader.advice()]
     if not found and any(name == "metadata.yaml" or name.endswith(".mcap") for name in names):
-        raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on.")
+        raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on. "
+        "`adp dataset import` makes an episode of any other bag.")
     expected = {*found, episodes.WITHDRAWN, SHEET, "reference_view.png"}
     strays = [name for name in names if name not in expected and not name.startswith(".")]
     listed = ", ".join(strays[:MAX_NAMED])
@@ -47,6 +52,16 @@ def open_originals(folder: Path, space: ActionSpace | None) -> tuple[Loaders, li
         raise AdpError(f"'{folder}' holds no episode, only {listed}. Give the folder that `adp teleop` recorded in.")
     notes = [f"Ignored, since an episode is a folder named like episode_000000: {listed}."] if strays else []
     return {name: partial(read_demo, path) for name, path in found.items()}, notes
+
+
+def local_folder(name: Path) -> Path:
+    """The folder itself, or the copy of a LeRobot data set with this name on the Hugging Face Hub."""
+    if name.exists() or not HUB_NAME.fullmatch(str(name)):
+        return name
+    need_lerobot_extra()
+    from adp_ros.datasets.lerobot.catalogue import download
+
+    return download(str(name))
 
 
 def need_lerobot_extra() -> None:

@@ -75,7 +75,7 @@ class Steps:
 
 
 def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
-    """Our episodes or a LeRobot v3 data set. What is left out, such as a failed episode, is said on stderr.
+    """Our episodes or a LeRobot data set. What is left out, such as a failed episode, is said on stderr.
 
     `space` explains a data set that has no action space of its own, and must agree with one that has.
     """
@@ -102,6 +102,8 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
         if not demo.instruction.strip():
             notes.append(f"Left out {name}, which has no instruction. Give it one with `adp dataset relabel`.")
             continue
+        if demo.space is None:
+            raise AdpError(" ".join(["This LeRobot data set does not say what its numbers mean, so it needs --action-space.", *notes[:1]]))
         pieces = _steps(demo, _common_space(demo, space, found))
         lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
         if not pieces:
@@ -116,15 +118,10 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
 
 
 def _common_space(demo: Demo, given: ActionSpace | None, earlier: list[Steps]) -> ActionSpace:
-    if demo.space is None:
-        raise AdpError(
-            "This LeRobot data set does not say what its numbers mean. Give --action-space a YAML file that states "
-            "its units and frames (see docs/checkpoints.md), or its arm, `jaco2` or `kortex`, if it is in our "
-            "convention."
-        )
+    assert demo.space is not None
     if given and (how := contradiction(given, demo.space)):
         raise AdpError(f"The action space that you gave is not that of {demo.name}: {how}. Leave it out.")
-    space = given.with_arm(demo.space.arm) if given else demo.space
+    space = given.with_arm(demo.space.arm).without_layout() if given else demo.space
     if earlier and (how := disagreement(earlier[0].space, space)):
         raise AdpError(
             f"{earlier[0].name} and {demo.name} have different action spaces: {how}. "

@@ -18,6 +18,7 @@ from adp_ros.control.schedule import Schedule
 from adp_ros.control.tracking import TICK_S
 from adp_ros.control.watchdog import WATCHED_NODES
 from adp_ros.datasets.episodes import EpisodeWriter
+from adp_ros.datasets.importing import make_message as make
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.ros import decode, topics
 from adp_ros.settings import resolve
@@ -30,10 +31,6 @@ from adp_ros.sim.world import START_POSE, World
 
 SPACE = ActionSpace.read(BUNDLED_POLICY / "action_space.yaml")
 EPOCH_NS = 1_800_000_000 * 10**9  # stamps as large as real ones
-
-
-def make(kind, *fields):
-    return types().types[kind.replace("/", "/msg/")](*fields)
 
 
 def vector(xyz):

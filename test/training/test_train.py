@@ -49,7 +49,7 @@ def prepared(folder, base, episodes, dtype="float32"):
 
 def normalised(policy, actions):
     """Without the clip."""
-    quantiles = policy._actions
+    quantiles = policy.action_quantiles
     return np.where(quantiles.mask, 2 * (actions - quantiles.low) / quantiles.span - 1, actions)
 
 
@@ -103,7 +103,7 @@ def test_the_live_path_repeats_training_and_merged_is_base_plus_adapter(base, ep
         assert np.array_equal(pixels[None], augment.centred(batch.pixels))
         assert np.array_equal(proprio, batch.proprio.astype(np.float32)) and abs(proprio[0, 7]) < 1e-3
         assert batch.token_ids[0].tolist() == policy.text.token_ids(taught.instruction)
-        np.testing.assert_allclose(policy._actions.restore(batch.actions[0]), taught.actions[step:][:8], atol=1e-6)
+        np.testing.assert_allclose(policy.action_quantiles.restore(batch.actions[0]), taught.actions[step:][:8], atol=1e-6)
         with torch.autocast("cpu", enabled=dtype == "bfloat16"):
             trained = predict(recipe.model, batch, augment.centred(batch.pixels))
         np.testing.assert_allclose(normalised(policy, live), trained[0].detach(), atol=tolerance)
@@ -326,7 +326,7 @@ def test_tiny_takes_any_instruction_two_views_and_a_real_arm(adp, episodes, tmp_
     policy, taught = Policy.load(tmp_path / "out", "cpu"), episodes[4]
     assert policy.action_space == SPACE.model_copy(update={"instruction": taught.instruction})
     errors = [
-        policy._actions.normalise(taught.actions[0]) - normalised(policy, actions)
+        policy.action_quantiles.normalise(taught.actions[0]) - normalised(policy, actions)
         for images, proprio in zip(taught.frames(), taught.proprio[:3], strict=False)
         for actions in [policy.predict(images, taught.instruction, proprio).actions]
     ]

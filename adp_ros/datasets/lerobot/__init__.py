@@ -1,1 +1,1 @@
-"""The LeRobot v3 format, without the lerobot package."""
+"""The LeRobot format, without the lerobot package."""

@@ -1,8 +1,10 @@
 """A LeRobot data set's pictures: in videos, or in its Parquet files."""
 
 import io
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 
 import av
@@ -15,7 +17,7 @@ from adp_ros.control.poses import Array
 from adp_ros.datasets.recording import Images
 from adp_ros.errors import AdpError
 
-Camera = Callable[[Array], Iterator[Array]]  # from rising step numbers to RGB frames
+Camera = Callable[[Array], Iterator[Array]]  # from step numbers, which never fall, to RGB frames
 
 CODEC = "h264"
 PIXELS = "yuv420p"
@@ -44,11 +46,12 @@ def video_frames(path: Path, times_s: Array, step_s: float, steps: Array) -> Ite
     with reading(path), av.open(str(path.absolute())) as video:  # No absolute path passes for a protocol.
         video.seek(int(times_s[steps[0]] * av.time_base))  # to the key frame before
         frames = video.decode(video=0)
-        for time_s in times_s[steps]:
+        distinct_steps, repeats = np.unique(steps, return_counts=True)
+        for time_s, count in zip(times_s[distinct_steps], repeats, strict=True):
             frame = next((frame for frame in frames if frame.time > time_s - step_s / 2), None)
             if frame is None or frame.time > time_s + step_s / 2:
                 raise AdpError(f"{path} has no frame at {time_s:.2f} s. Copy or download the data set again.")
-            yield frame.to_ndarray(format="rgb24")
+            yield from repeat(frame.to_ndarray(format="rgb24"), count)
 
 
 def video_bytes(path: Path, frames: int) -> float:
@@ -65,13 +68,13 @@ def stored_images(path: Path, key: str, rows: Array, steps: Array) -> Iterator[A
         group_starts = np.cumsum([0, *group_sizes])
         first_group = np.searchsorted(group_starts, wanted_rows[0], side="right") - 1
         last_group = np.searchsorted(group_starts, wanted_rows[-1], side="right") - 1
-        wanted = set(wanted_rows.tolist())
+        wanted = Counter(wanted_rows.tolist())
         row = group_starts[first_group]
         for batch in file.iter_batches(IMAGES_AT_ONCE, range(first_group, last_group + 1), [key]):
             for cell in batch[key]:
                 if row in wanted:
                     image = Image.open(io.BytesIO(cell["bytes"].as_py()))
-                    yield np.array(image.convert("RGB"))
+                    yield from repeat(np.array(image.convert("RGB")), wanted[row])
                 row += 1
 
 

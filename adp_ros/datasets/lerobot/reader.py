@@ -1,39 +1,44 @@
-"""Read a LeRobot v3 data set, without the lerobot package."""
+"""Read a LeRobot data set, without the lerobot package."""
 
-import json
+import math
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from adp_ros.control.action_space import FILE, ActionSpace
-from adp_ros.control.chunks import ACTION_VALUES
-from adp_ros.control.limits import too_fast_to_believe
-from adp_ros.control.poses import PROPRIO_VALUES, Array
+from adp_ros.control.data_layout import DataLayout
+from adp_ros.control.poses import Array
+from adp_ros.datasets import fit, meaning
 from adp_ros.datasets.demo import Demo, Loaders
 from adp_ros.datasets.episodes import Misread
-from adp_ros.datasets.grid import COMMAND_REST, Grid, gripping, merge_idle_steps
+from adp_ros.datasets.grid import Grid
+from adp_ros.datasets.lerobot import features
+from adp_ros.datasets.lerobot.catalogue import INFO, Entry, open_catalogue, read_info
 from adp_ros.datasets.lerobot.media import Camera, reading, side_by_side, stored_images, video_bytes, video_frames
+from adp_ros.datasets.meaning import Rows
+from adp_ros.datasets.proposal import Proposal, propose
 from adp_ros.errors import AdpError
 
-VERSION = "v3.0"
-
-# Files in a data set.
-INFO = "meta/info.json"
-TASKS = "meta/tasks.parquet"
+# What our export adds.
 SPACE = f"meta/{FILE}"
-
-# Its columns. The last two are ours.
-ACTION = "action"
-STATE = "observation.state"
-IMAGES = "observation.images."
-RECORDED = "recorded_s"  # a frame's real time
+RECORDED = "recorded_s"  # a column with each frame's real time
 SOURCE = "adp_name"  # an episode's name before the export
+CORRECTION = "adp_correction"
 
-GRIPPER_SLACK = 0.05  # of its stroke
+SAMPLED_EPISODES = 20  # whose numbers are held against the action space
+
+
+class StoredEpisode(NamedTuple):
+    path: Path
+    file_rows: Array  # which rows of that file are its own
+    file_share: float
+    columns: dict[str, Array]
 
 
 class LeRobotReader:
@@ -42,178 +47,167 @@ class LeRobotReader:
         if not (folder / INFO).is_file():
             raise AdpError(f"'{folder}' has no {INFO}, so its export or download did not finish. Make it again.")
         self._folder = folder
-        self._is_our_export = (folder / SPACE).is_file()
-        self._space = ActionSpace.read(folder / SPACE) if self._is_our_export else space
         self._table = lru_cache(maxsize=1)(self._read_table)  # Neighbouring episodes share a file.
+        has_own_space = (folder / SPACE).is_file()
+        self.space = ActionSpace.read(folder / SPACE) if has_own_space else space
+        layout = self.space.data if self.space else DataLayout()
+        info = read_info(folder / INFO, folder)
         with reading(folder / INFO):
-            self._info = json.loads((folder / INFO).read_bytes())
-            self._features = dict(self._info["features"])
-            self._fps = float(self._info["fps"])
-            self._check_info()
-            self._cameras = self._choose_cameras()
-        with reading(folder / TASKS):
-            tasks = pq.read_table(folder / TASKS)
-            sentences = tasks.drop_columns("task_index").column(0)  # pandas' index, which older releases left unnamed
-            self._tasks = dict(zip(tasks["task_index"].to_pylist(), sentences.to_pylist(), strict=True))
+            self._features = dict(info["features"])
+            self._fps = float(info["fps"])
+            self._action_keys = features.choose_columns(self._features, layout.action_columns, features.USUAL_ACTIONS)
+            self._state_keys = features.choose_columns(self._features, layout.state_columns, features.USUAL_STATES)
+            self._cameras = features.colour_cameras(self._features)
+            if self.space:
+                self._cameras = features.choose_cameras(self._features, self.space)
+        if not self._action_keys or not 0 < self._fps < math.inf:
+            raise AdpError(
+                f"'{folder}' has no frame rate, or no column `action` among: {', '.join(self._features)}. "
+                "If its actions have another name, give it as action_columns under `data:` in the action space."
+            )
+        self._catalogue = open_catalogue(folder, info)
+        self._is_our_export = has_own_space and RECORDED in self._features
+        if self.space and not self._is_our_export:
+            self._check_against(self.space)
 
     def loaders(self) -> Loaders:
-        folder = self._folder / "meta" / "episodes"
-        rows = []
-        with reading(folder):
-            for path in sorted(folder.glob("chunk-*/file-*.parquet")):
-                columns = [name for name in pq.read_schema(path).names if not name.startswith("stats/")]
-                rows += pq.read_table(path, columns=columns).to_pylist()
-            if len(rows) != self._info.get("total_episodes", len(rows)):
-                raise ValueError(f"it lists {len(rows)} of {self._info['total_episodes']} episodes")
-            names = [row.get(SOURCE) for row in rows]
-            if not all(names) or len(set(names)) < len(names):  # as after LeRobot merged two exports
-                names = [f"episode_{row['episode_index']:06d}" for row in rows]
-        return {name: partial(self._demo, name, row) for name, row in zip(names, rows, strict=True)}
+        entries = self._catalogue.entries
+        names = [str(entry.get(SOURCE) or "") for entry in entries]
+        if not all(names) or len(set(names)) < len(names):  # as after LeRobot merged two exports
+            with reading(self._folder / "meta"):
+                names = [f"episode_{entry['episode_index']:06d}" for entry in entries]
+        return {name: partial(self._demo, name, entry) for name, entry in zip(names, entries, strict=True)}
 
-    def _check_info(self) -> None:
-        version = self._info["codebase_version"]
-        if version != VERSION:
-            raise AdpError(
-                f"This release reads LeRobot {VERSION}, and '{self._folder}' is {version}. "
-                "Convert an older one with LeRobot's own script. For a newer one, update adp_ros."
-            )
-        if self._info.get("storage_format") == "lance":
-            raise AdpError(f"'{self._folder}' is stored in Lance. Convert it to LeRobot's Parquet and MP4 layout.")
-        if ACTION not in self._features or not self._fps > 0:
-            raise AdpError(f"'{self._folder}' has no `{ACTION}` feature or no frame rate, so it shows no task.")
-        if self._space:
-            self._check_against(self._space)
+    def proposal(self) -> Proposal | None:
+        has_joints = any(features.are_joints(self._features, keys) for keys in (self._action_keys, self._state_keys))
+        if has_joints or not self._sample:
+            return None
+        scenes = features.fitting_cameras(self._features, "scene")
+        wrists = features.fitting_cameras(self._features, "wrist")
+        cameras = [*scenes[:1], *wrists[:1]]
+        found = propose(self._sample, features.value_names(self._features, self._state_keys), cameras)
+        others = [key for key in features.colour_cameras(self._features) if key not in cameras]
+        if found and others:
+            found = replace(found, doubts=[f"these cameras are left out: {', '.join(others)}.", *found.doubts])
+        return found
+
+    def advice(self) -> str:
+        """For a user whose action space is missing or wrong."""
+        found = self.proposal()
+        if found is None:
+            return "We found no action space that its numbers fit. docs/importing.md says how to write one."
+        return f"{found.summary} `adp dataset describe` writes that action space, for you to check."
 
     def _check_against(self, space: ActionSpace) -> None:
-        if self._fps != space.rate_hz:
+        if space.data.actions != "measured" and features.are_joints(self._features, self._action_keys):
             raise AdpError(
-                f"The data set has {self._fps:g} frames a second, and the action space {space.rate_hz:g}. "
-                f"Give an action space with `rate_hz: {self._fps:g}` and the units of one such step."
+                "The data set's actions are joint angles, which cannot be used. If its state has the tool's pose, "
+                "write `actions: measured` under `data:` in the action space."
             )
-        self._check_size(ACTION, ACTION_VALUES, "It must be a tool twist and a gripper; joint angles cannot be used.")
-        if space.proprio != "none":
-            self._check_size(STATE, PROPRIO_VALUES, "To train without it, give an action space with `proprio: none`.")
+        try:
+            action_values = features.count_values(self._features, self._action_keys)
+            meaning.check_sizes(action_values, features.count_values(self._features, self._state_keys), space)
+            if self._sample and (why := fit.objection(self._sample, space)):
+                raise AdpError(f"The action space does not fit '{self._folder}'. {why}")
+        except AdpError as error:
+            raise Misread(f"{error} {self.advice()}") from error
 
-    def _check_size(self, key: str, size: int, cure: str) -> None:
-        shape = self._features.get(key, {}).get("shape", [])
-        if shape != [size]:
-            raise AdpError(f"The data set's `{key}` has the shape {shape}, and we need [{size}]. {cure}")
-
-    def _choose_cameras(self) -> list[str]:
-        """One per view: that of its name, else the only one that fits. As in OFT, a wrist camera is named so."""
-        keys = [key for key, feature in self._features.items() if feature["dtype"] in ("video", "image")]
-        if self._space is None:
-            return keys
-        chosen = []
-        for view in self._space.views:
-            if IMAGES + view in keys:
-                fitting = [IMAGES + view]
-            elif view == "wrist":
-                fitting = [key for key in keys if "wrist" in key.lower()]
-            else:
-                fitting = [key for key in keys if "wrist" not in key.lower()]
-            if len(fitting) != 1:
-                raise AdpError(
-                    f"Cannot tell which camera is the {view} view, among: {', '.join(keys) or 'none'}. "
-                    f"Rename its feature to {IMAGES}{view}, or give an action space with other views."
-                )
-            chosen += fitting
-        return chosen
+    @cached_property
+    def _sample(self) -> list[Rows]:
+        """Episodes from all over the data set."""
+        entries = self._catalogue.entries
+        stride = max(math.ceil(len(entries) / SAMPLED_EPISODES), 1)
+        found = []
+        for entry in entries[::stride]:
+            with suppress(AdpError):  # Damage is reported when the episode's own turn comes.
+                found.append(self._rows(self._stored(entry).columns))
+        return found
 
     def _read_table(self, path: Path) -> dict[str, Array]:
         """Each column as an array with one row for each step."""
-        optional_keys = [key for key in (STATE, RECORDED) if key in self._features]
-        keys = [ACTION, "episode_index", "task_index", "timestamp", *optional_keys]
-        table = pq.read_table(path, columns=keys).combine_chunks()
+        optional_keys = [RECORDED] if RECORDED in self._features else []
+        keys = {*self._action_keys, *self._state_keys, "episode_index", "task_index", "timestamp", *optional_keys}
+        table = pq.read_table(path, columns=list(keys))
         arrays = {}
         for key in keys:
-            column = table[key]
-            if key in (ACTION, STATE) and self._features[key]["shape"] != [1]:  # Its cells are lists.
-                column = column.chunk(0).flatten()
-            arrays[key] = column.to_numpy().reshape(len(table), -1)
+            column = table[key].combine_chunks()
+            if pa.types.is_nested(column.type):
+                column = column.flatten()
+            arrays[key] = column.to_numpy(zero_copy_only=False).reshape(len(table), -1)
         return arrays
 
-    def _path(self, template: str, entry: dict[str, Any], prefix: str, video_key: str = "") -> Path:
-        name = self._info[template].format(
-            video_key=video_key,
-            chunk_index=entry[f"{prefix}/chunk_index"],
-            file_index=entry[f"{prefix}/file_index"],
-        )
-        return self._folder / str(name)
-
-    def _demo(self, name: str, entry: dict[str, Any]) -> Demo:
-        """`entry` is the episode's row in `meta/episodes`."""
+    def _stored(self, entry: Entry) -> StoredEpisode:
         with reading(self._folder / "meta"):
-            path = self._path("data_path", entry, "data")
+            path = self._catalogue.data_path(entry)
         with reading(path):
             table = self._table(path)
-            rows = np.flatnonzero(table["episode_index"] == entry["episode_index"])
+            rows = self._catalogue.own_rows(entry, table["episode_index"])
             columns = {key: column[rows].astype(float) for key, column in table.items()}
-            if len(rows) != entry["length"] or not all(np.isfinite(column).all() for column in columns.values()):
+            are_numbers = all(np.isfinite(column).all() for column in columns.values())
+            if len(rows) == 0 or len(rows) != entry["length"] or not are_numbers:
                 raise ValueError("some rows are missing, or not numbers")
-            instruction = self._instruction(columns["task_index"])
-            size_bytes = path.stat().st_size * len(rows) / len(table[ACTION])
-            cameras: list[Camera] = []
+            for key in self._action_keys + self._state_keys:
+                if columns[key].shape[1] != features.count_values(self._features, [key]):
+                    raise ValueError(f"{key} has not the shape that {INFO} gives it")
+        return StoredEpisode(path, rows, len(rows) / len(table["timestamp"]), columns)
+
+    def _rows(self, columns: dict[str, Array]) -> Rows:
+        times_s = columns.get(RECORDED, columns["timestamp"])[:, 0]
+        actions = np.hstack([columns[key] for key in self._action_keys])
+        state = np.hstack([np.zeros((len(actions), 0)), *(columns[key] for key in self._state_keys)])
+        if self.space is None or self.space.made_for != "libero":
+            return Rows(actions, state, times_s, self._fps)
+        # A row of LIBERO is one step of its simulator, although LeRobot's copies say 10 a second.
+        return Rows(actions, state, np.arange(len(actions)) / self.space.rate_hz, self.space.rate_hz)
+
+    def _demo(self, name: str, entry: Entry) -> Demo:
+        stored = self._stored(entry)
+        rows = self._rows(stored.columns)
+        cameras: list[Camera] = []
+        with reading(self._folder / "meta"):
+            instruction = self._instruction(entry, stored.columns["task_index"])
+            size_bytes = stored.path.stat().st_size * stored.file_share
             for key in self._cameras:
                 if self._features[key]["dtype"] == "image":
-                    cameras.append(partial(stored_images, path, key, rows))
+                    cameras.append(partial(stored_images, stored.path, key, stored.file_rows))
                     continue
-                video = self._path("video_path", entry, f"videos/{key}", key)
-                video_times_s = entry[f"videos/{key}/from_timestamp"] + columns["timestamp"][:, 0]
+                video, start_s = self._catalogue.video(entry, key)
+                video_times_s = start_s + stored.columns["timestamp"][:, 0]
                 cameras.append(partial(video_frames, video, video_times_s, 1 / self._fps))
-                size_bytes += video_bytes(video, len(rows))
+                size_bytes += video_bytes(video, len(rows.actions))
+        grid, seen_rows = self._grid(name, rows)
         return Demo(
             name=name,
             instruction=instruction,
-            space=self._space,
-            grid=self._grid(name, columns),
-            duration_s=len(rows) / self._fps,
+            space=self.space.without_layout() if self.space else None,
+            grid=grid,
+            duration_s=len(rows.actions) / rows.rate_hz,
             size_bytes=round(size_bytes),
-            frame_indices=np.arange(len(rows)),
+            frame_indices=seen_rows,
             read_frames=partial(side_by_side, cameras),
+            correction=bool(entry.get(CORRECTION)),
         )
 
-    def _instruction(self, task_indices: Array) -> str:
-        tasks = np.unique(task_indices)
-        if len(tasks) > 1:
+    def _instruction(self, entry: Entry, task_indices: Array) -> str:
+        indices = np.unique(task_indices)
+        if len(indices) > 1:
             raise AdpError("Its task changes on the way, and an episode has one instruction. Split it.")
-        return str(self._tasks[tasks[0]])
+        listed = entry.get("tasks") or [""]
+        return str(self._catalogue.tasks.get(indices[0], listed[0]) or "")
 
-    def _grid(self, name: str, columns: dict[str, Array]) -> Grid:
-        steps = len(columns[ACTION])
-        state = columns.get(STATE)
-        if state is None or (self._space and state.shape[1] != PROPRIO_VALUES):
-            state = np.zeros((steps, PROPRIO_VALUES))
-        grid = Grid(
-            times_s=columns.get(RECORDED, columns["timestamp"])[:, 0],
-            proprio=state,
-            actions=columns[ACTION],
-            busy=np.ones(steps, bool),
-            whole=np.ones(steps, bool),
-        )
-        if self._space is None or self._is_our_export:  # Our export has no idle steps left.
-            return grid
-        return _interpret(name, grid, self._space)
+    def _grid(self, name: str, rows: Rows) -> tuple[Grid, Array]:
+        if self.space is None or self._is_our_export:  # Our export has no idle steps left.
+            every_row = np.ones(len(rows.actions), bool)
+            return Grid(rows.times_s, rows.state, rows.actions, every_row, every_row), np.arange(len(rows.actions))
+        if self._has_simulator_gripper:
+            open_shares = (1 - rows.actions[:, 6]) / 2
+            gripper = self.space.gripper_closed + open_shares * (self.space.gripper_open - self.space.gripper_closed)
+            rows = replace(rows, actions=np.column_stack([rows.actions[:, :6], gripper]))
+        return meaning.interpret(name, rows, self.space)
 
-
-def _interpret(name: str, grid: Grid, space: ActionSpace) -> Grid:
-    """Check foreign actions against what the user says they mean, and find the idle ones."""
-    per_unit = np.repeat([space.linear_m_s_per_unit, space.angular_rad_s_per_unit], 3)
-    twists = grid.actions[:, :6] * per_unit
-    gripper = grid.actions[:, 6]
-    open_share = (gripper - space.gripper_closed) / (space.gripper_open - space.gripper_closed)
-    if np.abs(open_share - 0.5).max() > 0.5 + GRIPPER_SLACK:
-        raise Misread(
-            f"The gripper in {name} goes from {gripper.min():g} to {gripper.max():g}, beyond the action space's. "
-            "Correct gripper_closed and gripper_open."
-        )
-    if space.made_for != "libero" and too_fast_to_believe(twists):
-        raise Misread(f"By this action space, {name} is far faster than the arm can be. Correct its units.")
-    if space.proprio != "jaco2":  # Without the fingers' angles, waiting for them would pass for idling.
-        return grid
-    step_s = 1 / space.rate_hz
-    fingers_rad = grid.proprio[:, 6:]
-    fingers_at_bounds_rad = np.vstack([fingers_rad, fingers_rad[-1:]])
-    is_gripping = gripping(open_share > 0.5, fingers_at_bounds_rad, step_s)
-    moves, busy = merge_idle_steps(twists * step_s, COMMAND_REST, is_gripping)
-    return replace(grid, actions=np.column_stack([moves / step_s / per_unit, gripper]), busy=busy)
+    @cached_property
+    def _has_simulator_gripper(self) -> bool:
+        """LIBERO's own is -1 to open and 1 to close. Some copies keep that, and some have OFT's 1 and 0."""
+        if self.space is None or self.space.made_for != "libero":
+            return False
+        return any(rows.actions[:, 6].min() < -0.5 for rows in self._sample)

@@ -15,7 +15,9 @@ from adp_ros import jpeg
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.datasets.lerobot.media import CODEC, PIXELS, VideoWriter
-from adp_ros.datasets.lerobot.reader import ACTION, IMAGES, INFO, RECORDED, SOURCE, SPACE, STATE, TASKS, VERSION
+from adp_ros.datasets.lerobot.reader import CORRECTION, RECORDED, SOURCE, SPACE
+from adp_ros.datasets.lerobot.catalogue import INFO, TASKS, VERSION
+from adp_ros.datasets.lerobot.features import ACTION, IMAGES, STATE
 from adp_ros.datasets.lerobot.statistics import LEVELS, count_levels, of_numbers, of_pictures
 from adp_ros.datasets.sources import progress
 from adp_ros.datasets.steps import Steps, read_with_notes
@@ -162,6 +164,7 @@ def _episode_entry(
         "tasks": [steps.instruction],
         "length": length,
         SOURCE: steps.name,
+        CORRECTION: steps.correction,
         "dataset_from_index": first_index,
         "dataset_to_index": first_index + length,
     }
