@@ -64,6 +64,18 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """After a kill or a power cut, the file holds either what it held before, or all of `content`."""
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        unfinished.write_bytes(content)
+        sync(unfinished)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    sync(path.parent)
+
+
 class StrictLoader(yaml.SafeLoader):
     """PyYAML lets the second of two equal keys win without a word."""
 

@@ -31,7 +31,7 @@ LAYERS = [
     ["settings", "jpeg"],
     ["control"],
     ["plugins", "instruction"],
-    ["processes", "files"],
+    ["processes", "files", "intervals"],
     ["errors", "__init__"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

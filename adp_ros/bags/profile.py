@@ -28,7 +28,8 @@ def profile(bag: Bag, namespace: str | None) -> tuple[Report, Timeline | None]:
         graph, _, topic = message.topic.rpartition("/")
         if topics.RECORDED.get(topic) == message.kind:
             timelines[graph or "/"].add(topic, message)
-    rates = {name: {"type": kind} | _rate(times_ns[name]) for name, kind in sorted(bag.topics.items())}
+    first_call_ns = _first_call_ns(times_ns)
+    rates = {name: {"type": kind} | _rate(times_ns[name], first_call_ns) for name, kind in sorted(bag.topics.items())}
     report: Report = {"bag": str(bag.path), "notes": bag.notes, "topics": rates}
     our_graphs = [name for name, timeline in timelines.items() if len(timeline.calls()["stamp_s"])]
     if not our_graphs and namespace is None:
@@ -64,8 +65,17 @@ def stage_times_ms(calls: dict[str, Array]) -> Array:
     return np.diff(ends_ms, axis=1, prepend=0)
 
 
-def _rate(times_ns: "array[int]") -> dict[str, Any]:
-    gaps_ms = np.diff(np.sort(np.frombuffer(times_ns, np.int64))) / 1e6
+def _first_call_ns(times_ns: dict[str, "array[int]"]) -> int:
+    """0 if the bag has no trace."""
+    of_traces = [times for name, times in times_ns.items() if name.endswith(f"/{topics.TRACE}")]
+    return min((min(times) for times in of_traces), default=0)
+
+
+def _rate(times_ns: "array[int]", first_call_ns: int) -> dict[str, Any]:
+    """Without the time in which the model loaded, unless the topic fell silent after it."""
+    sorted_ns = np.sort(np.frombuffer(times_ns, np.int64))
+    running_ns = sorted_ns[sorted_ns >= first_call_ns]
+    gaps_ms = np.diff(running_ns if len(running_ns) > 1 else sorted_ns) / 1e6
     if not gaps_ms.any():
         return {"count": len(times_ns), "rate_hz": 0.0, "jitter_ms": 0.0}
     return {"count": len(times_ns), "rate_hz": float(1e3 / gaps_ms.mean()), "jitter_ms": float(gaps_ms.std())}
@@ -96,7 +106,8 @@ def _analyse(timeline: Timeline) -> Report:
     report["stages_ms"] = stages_by_mode
     report["bottleneck"] = _bottleneck(stages_by_mode.get("all"))
     report |= _loop(timeline, calls)
-    report["pruning"] = _pruning(calls, is_pruned)
+    followed = timeline.followed(calls)
+    report["pruning"] = _pruning({name: column[followed] for name, column in calls.items()}, is_pruned[followed])
     return report
 
 
@@ -119,21 +130,28 @@ def _bottleneck(stages: dict[str, Any] | None) -> str:
 
 
 def _loop(timeline: Timeline, calls: dict[str, Array]) -> Report:
-    tick_gaps_ms = np.diff(timeline.ticks_s) * 1e3
+    """From the first call on. Before it the model loads, which keeps the cores busy while nothing moves."""
+    first_call_s = calls["stamp_s"][0]
+    ticks_s = np.array(timeline.ticks_s)
+    frames_s = np.array(timeline.frames_s)
+    tick_gaps_ms = np.diff(ticks_s[ticks_s >= first_call_s]) * 1e3
+    task_times_s = find_task_times_s(timeline)
     update_gaps_ms = np.diff(calls["stamp_s"] * 1e3 + calls["chunk transport"])  # NaN across a stop
     late_ticks = int((tick_gaps_ms > LATE_PERIODS * TICK_S * 1e3).sum())
     return {
         "update_period_ms": spread(update_gaps_ms),
         "command_jitter_ms": spread(np.abs(tick_gaps_ms - TICK_S * 1e3)),
-        "dropped_frames": _dropped_frames(timeline),
+        "dropped_frames": _dropped_frames(frames_s[frames_s >= first_call_s]),
         "missed_deadlines": {"chunks": _late_chunks(timeline, update_gaps_ms), "ticks": late_ticks},
-        "stops": _stops(timeline, first_call_s=calls["stamp_s"][0]),
-        "task_time_s": _task_time_s(timeline, last_call_s=calls["stamp_s"][-1]),
+        "stops": _stops(timeline, first_call_s),
+        "episodes": int(timeline.status["episodes"]) if "episodes" in timeline.status else None,
+        "successes": int(timeline.status["successes"]) if "episodes" in timeline.status else None,
+        "task_time_s": float(np.mean(task_times_s)) if task_times_s else None,
     }
 
 
-def _dropped_frames(timeline: Timeline) -> int | None:
-    gaps_s = np.diff(np.sort(timeline.frames_s))
+def _dropped_frames(frames_s: Array) -> int | None:
+    gaps_s = np.diff(np.sort(frames_s))
     if not gaps_s.any():
         return None
     missing_in_gap = (gaps_s / np.median(gaps_s) - 1).round().clip(min=0)
@@ -149,18 +167,15 @@ def _late_chunks(timeline: Timeline, update_gaps_ms: Array) -> int | None:
 
 
 def _stops(timeline: Timeline, first_call_s: float) -> list[dict[str, Any]]:
-    if not timeline.states:
-        return []
-    began_s = min(first_call_s, timeline.states[0].time_s)
     stops = [change for change in timeline.states if change.stop_reason]
-    return [{"at_s": float(stop.time_s - began_s), "reason": stop.stop_reason} for stop in stops]
+    return [{"at_s": max(float(stop.time_s - first_call_s), 0.0), "reason": stop.stop_reason} for stop in stops]
 
 
-def _task_time_s(timeline: Timeline, last_call_s: float) -> float | None:
-    """The mean time to a success, if the simulator judged any. Else that from a start to the next stop or way home."""
-    successes = int(timeline.status.get("successes", 0))
-    if successes:
-        return float(timeline.status["success_time_s"]) / successes
+def find_task_times_s(timeline: Timeline) -> list[float]:
+    """The time to each success, if the simulator judged any. Else that from each start to the next stop or way home."""
+    if timeline.success_times_s:
+        return timeline.success_times_s
+    last_call_s = timeline.calls()["stamp_s"][-1]
     ended_s = max(last_call_s, timeline.ticks_s[-1]) if timeline.ticks_s else last_call_s
     runs_s = []
     run_s = 0.0
@@ -172,7 +187,7 @@ def _task_time_s(timeline: Timeline, last_call_s: float) -> float | None:
             run_s = 0.0
     if run_s > 0:
         runs_s.append(run_s)
-    return float(np.mean(runs_s)) if runs_s else None
+    return runs_s
 
 
 def _pruning(calls: dict[str, Array], is_pruned: Array) -> dict[str, float | None]:

@@ -1,33 +1,73 @@
 """Run a bag's frames and poses through the live planner again, and compare its chunks with the recorded ones."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from adp_ros.assembly import check_space, code_in_use, keeps_in_use, make_gate, make_planner
-from adp_ros.bags.calls import CallReader, RecordedCall
+from adp_ros.assembly import check_space, code_in_use
+from adp_ros.bags.calls import CallReader, Moment, RecordedCall
 from adp_ros.bags.migration import SIGNALS_NOTE, had_signals, upgraded_run
 from adp_ros.bags.profile import choose_namespace, spread
 from adp_ros.bags.reader import Bag
-from adp_ros.control.planner import Plan, Planner
-from adp_ros.control.poses import lengths
+from adp_ros.bags.side_by_side import OF_WEIGHTS, Answers, Policies, play
+from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.poses import Array, lengths
 from adp_ros.errors import AdpError
-from adp_ros.files import same_weights
+from adp_ros.files import checkpoint_folder, same_weights
 from adp_ros.plugins import GATES, PRUNING_METHODS
-from adp_ros.policy import Policy
 from adp_ros.ros import decode, topics
 from adp_ros.settings import Settings, resolve
 from adp_ros.settings.schema import GATE_OPTIONS
 
-OF_CHECKPOINT = ("action_space", "stats_key")
-OF_MODEL = ("checkpoint", *OF_CHECKPOINT, "dtype", "gate", *GATE_OPTIONS, "pruning", "keep")
+OF_CHECKPOINT = ("action_space", "stats_key", "calibration")
+OF_MODEL = (*OF_WEIGHTS, "gate", *GATE_OPTIONS, "pruning", "keep")
 RECORDED = (*OF_MODEL, "replan_steps")  # the settings that are taken from the bag
-CHANGEABLE = (*OF_MODEL, "instruction", "compute", "compile", "threads", "namespace")
+OF_MACHINE = ("compute", "compile", "threads")
+CHANGEABLE = (*OF_MODEL, *OF_MACHINE, "instruction", "namespace")
 SAME_STEP_S = 1e-6
-LIVE_SPARE_CORES = 2  # as in the inference node, since rounding depends on the number of threads
+
+
+class RecordedRun:
+    """One graph's calls in a bag. After `calls` has been read to its end, the other fields describe them."""
+
+    def __init__(self, path: Path, namespace: str | None) -> None:
+        self._path = path
+        runs = _recorded_runs(Bag(path))
+        self._namespace = choose_namespace(list(runs), namespace)
+        self.run = upgraded_run(runs[self._namespace])
+        self.answers = Answers()
+        self.followed: list[bool] = []
+        self.skipped = 0
+        self.notes: list[str] = []
+
+    def calls(self, space: ActionSpace) -> Iterator[RecordedCall]:
+        bag = Bag(self._path)
+        reader = CallReader(self._namespace, space)
+        self.answers = Answers()
+        self.followed = []
+        for call in reader.calls(bag):
+            if abs(1 / space.rate_hz - call.chunk.step_s) > SAME_STEP_S:
+                raise AdpError("This checkpoint's rate differs from the recorded one's. Use a bag of the same rate.")
+            self._note(call)
+            yield call
+        self.skipped = reader.skipped
+        self.notes = bag.notes
+        if not self.followed:
+            raise AdpError(
+                f"None of the bag's {self.skipped} calls has its frames, poses and chunk. "
+                "Record with record_frames:=true, and use a checkpoint with the same views."
+            )
+
+    def _note(self, call: RecordedCall) -> None:
+        self.followed.append(call.followed)
+        self.answers.actions.append(call.chunk.actions)
+        self.answers.pruned.append(call.trace["pruned"] == "true")
+        self.answers.tokens.append(int(call.trace["tokens"]))
+        self.answers.llm_gflops.append(float(call.trace["llm_gflops"]))
+        self.answers.model_ms.append(float(call.trace["model_ms"]))
 
 
 def replay(path: Path, given: dict[str, object]) -> dict[str, Any]:
@@ -36,24 +76,43 @@ def replay(path: Path, given: dict[str, object]) -> dict[str, Any]:
     for name in given:
         if name not in CHANGEABLE:
             raise AdpError(f"A replay cannot change {name}. It can change: {', '.join(CHANGEABLE)}.")
-    runs = _recorded_runs(Bag(path))
-    namespace = choose_namespace(list(runs), namespace if "namespace" in given else None)
-    run = upgraded_run(runs[namespace])
+    recorded = RecordedRun(path, namespace if "namespace" in given else None)
+    run = recorded.run
     settings = _replay_settings(run["settings"], given)
+    policies = Policies()
+    if "checkpoint" not in given:
+        _check_weights(policies, settings, run["fingerprint"])
+    own_space = policies.get(settings).own_action_space
+    space = check_space(replace(settings, dry_run=True), policies.space(settings), own_space)
 
-    policy = _load_policy(settings, run["fingerprint"], is_named="checkpoint" in given)
-    space = check_space(replace(settings, dry_run=True), policy.action_space, policy.own_action_space)
-    session = policy.session(settings.pruning)
-    planner = make_planner(settings, session, space, make_gate(settings))
-    code = {"recorded": run["code"], "replayed": code_in_use(settings)}
-    session.warm_up(settings.instruction or run["instruction"], keeps_in_use(settings, space))
+    notes = [SIGNALS_NOTE] if had_signals(run["settings"]) else []
+    contenders = [settings]
+    is_timed = True
+    # The live run shared its cores with the graph, so its times say nothing beside those of a replay.
+    if given.keys() & set(OF_MODEL):
+        try:
+            contenders.append(_as_recorded(policies, run, given, space))
+        except AdpError as error:
+            notes.append(f"The recorded settings cannot run here, so the times cannot be compared. {error}")
+            is_timed = False
 
-    bag = Bag(path)
-    result = _compare_calls(bag, namespace, planner, policy.visual_tokens, settings.instruction)
-    notes = list(bag.notes)
-    if had_signals(run["settings"]):
-        notes.append(SIGNALS_NOTE)
-    return result | {"code": code, "notes": notes}
+    def read_moments() -> Iterator[Moment]:
+        for call in recorded.calls(space):
+            yield replace(call.moment, instruction=settings.instruction or call.moment.instruction)
+
+    answers = play(policies, contenders, read_moments)
+    # As in `adp run` and `adp profile`, the costs are those of the calls that the arm followed.
+    counted = np.array(recorded.followed) if any(recorded.followed) else np.ones(len(recorded.followed), bool)
+    live_costs = _costs(recorded.answers, counted)
+    model_ms = _costs(answers[-1], counted)["model_ms"] if is_timed else None
+    return _changes(np.array(answers[0].actions), np.array(recorded.answers.actions)) | {
+        "calls": len(counted),
+        "skipped": recorded.skipped,
+        "recorded": live_costs | {"model_ms": model_ms, "live_model_ms": live_costs["model_ms"]},
+        "replayed": _costs(answers[0], counted),
+        "code": {"recorded": run["code"], "replayed": code_in_use(settings)},
+        "notes": recorded.notes + notes,
+    }
 
 
 def _recorded_runs(bag: Bag) -> dict[str, dict[str, Any]]:
@@ -76,7 +135,9 @@ def _replay_settings(recorded: dict[str, Any], given: dict[str, object]) -> Sett
         replaced += OF_CHECKPOINT
     if "gate" in given:
         replaced += GATE_OPTIONS
-    kept = {name: recorded[name] for name in RECORDED if name not in replaced}
+    if "pruning" in given and (recorded["pruning"] == "reuse") != (resolve(given).pruning == "reuse"):
+        replaced.append("keep")  # a share to drop tokens at says nothing about one to reuse them at
+    kept = {name: recorded.get(name) for name in RECORDED if name not in replaced}
     settings = resolve(kept | given)
     for registry in (GATES, PRUNING_METHODS):
         part = getattr(settings, registry.setting)
@@ -88,77 +149,49 @@ def _replay_settings(recorded: dict[str, Any], given: dict[str, object]) -> Sett
     return settings
 
 
-def _load_policy(settings: Settings, recorded_fingerprint: str, is_named: bool) -> Policy:
-    policy = Policy.from_settings(settings, spare_cores=LIVE_SPARE_CORES)
+def _as_recorded(policies: Policies, run: dict[str, Any], given: dict[str, object], space: ActionSpace) -> Settings:
+    """The bag's own settings, on this machine. A lab's code runs only if the user names that same code."""
+    recorded = run["settings"]
+    typed = resolve(given)
+    allowed = {}
+    for name, value in given.items():
+        if name in OF_MACHINE or (name in ("gate", "pruning") and getattr(typed, name) == recorded[name]):
+            allowed[name] = value
+    settings = _replay_settings(recorded, allowed)
+    if list(space.views) != run["views"]:
+        raise AdpError("Their checkpoint has other views.")
+    if "checkpoint" in given and settings.checkpoint and checkpoint_folder(settings.checkpoint) is None:
+        raise AdpError("Their checkpoint is a Hub name, which is not fetched only to be timed.")
+    _check_weights(policies, settings, run["fingerprint"])
+    return settings
+
+
+def _check_weights(policies: Policies, settings: Settings, recorded_fingerprint: str) -> None:
     is_bundled = not settings.checkpoint
-    if not is_named and not same_weights(recorded_fingerprint, policy.fingerprint, is_bundled):
+    if not same_weights(recorded_fingerprint, policies.get(settings).fingerprint, is_bundled):
         raise AdpError(
             "The checkpoint has changed since this was recorded. To compare them, name it with --checkpoint."
         )
-    return policy
 
 
-def _compare_calls(
-    bag: Bag, namespace: str, planner: Planner, visual_tokens: int, instruction: str | None
-) -> dict[str, Any]:
-    """`instruction` replaces the recorded ones."""
-    reader = CallReader(namespace, planner.space.views, planner.history)
-    columns: dict[str, list[float]] = defaultdict(list)
-    unplanned = 0
-    for call in reader.calls(bag):
-        if call.trace["fresh"] == "true":
-            planner.reset()
-        plan = planner.plan(call.stamp_s, call.frames, instruction or call.trace["instruction"])
-        if plan is None:
-            unplanned += 1
-            continue
-        for name, value in _compare_call(call, plan, visual_tokens).items():
-            columns[name].append(value)
-    skipped = reader.skipped + unplanned
-    if not columns:
-        raise AdpError(
-            f"None of the bag's {skipped} calls has its frames, poses and chunk. "
-            "Record with record_frames:=true, and replay a checkpoint with the same views."
-        )
+def _changes(replayed: Array, recorded: Array) -> dict[str, Any]:
+    """Both are (calls, 8, 7)."""
+    change = replayed - recorded
+    largest_changes = lengths(change[..., :6]).max(axis=1)
+    is_open = replayed[..., 6] > 0.5
+    was_open = recorded[..., 6] > 0.5
     return {
-        "calls": len(columns["difference"]),
-        "skipped": skipped,
-        "max_difference": float(np.max(columns["difference"])),
-        "linear_change_m_s": spread(np.array(columns["linear_change_m_s"])),
-        "angular_change_rad_s": spread(np.array(columns["angular_change_rad_s"])),
-        "gripper_flipped_share": float(np.mean(columns["gripper_flipped_share"])),
-        "recorded": _costs(columns, "recorded"),
-        "replayed": _costs(columns, "replayed"),
+        "max_difference": float(np.abs(change).max()),
+        "linear_change_m_s": spread(largest_changes[:, 0]),
+        "angular_change_rad_s": spread(largest_changes[:, 1]),
+        "gripper_flipped_share": float((is_open != was_open).mean()),
     }
 
 
-def _compare_call(call: RecordedCall, plan: Plan, visual_tokens: int) -> dict[str, float]:
-    if abs(plan.chunk.step_s - call.chunk.step_s) > SAME_STEP_S:
-        raise AdpError("This checkpoint's rate differs from the recorded one's, so their steps cannot be compared.")
-    change = plan.chunk.actions - call.chunk.actions
-    linear_change_m_s, angular_change_rad_s = lengths(change[:, :6]).max(axis=0)
-    is_open = plan.chunk.actions[:, 6] > 0.5
-    was_open = call.chunk.actions[:, 6] > 0.5
+def _costs(answers: Answers, counted: Array) -> dict[str, float]:
     return {
-        "difference": np.abs(change).max(),
-        "linear_change_m_s": linear_change_m_s,
-        "angular_change_rad_s": angular_change_rad_s,
-        "gripper_flipped_share": (is_open != was_open).mean(),
-        "recorded pruned": call.trace["pruned"] == "true",
-        "recorded tokens": float(call.trace["tokens"]),
-        "recorded llm_gflops": float(call.trace["llm_gflops"]),
-        "recorded model_ms": float(call.trace["model_ms"]),
-        "replayed pruned": plan.kept is not None,
-        "replayed tokens": visual_tokens if plan.kept is None else len(plan.kept),
-        "replayed llm_gflops": plan.prediction.llm_flops / 1e9,
-        "replayed model_ms": plan.model_s * 1e3,
-    }
-
-
-def _costs(columns: dict[str, list[float]], side: str) -> dict[str, float]:
-    return {
-        "pruned_share": float(np.mean(columns[f"{side} pruned"])),
-        "tokens": float(np.mean(columns[f"{side} tokens"])),
-        "llm_gflops": float(np.mean(columns[f"{side} llm_gflops"])),
-        "model_ms": float(np.median(columns[f"{side} model_ms"])),
+        "pruned_share": float(np.mean(answers.pruned, where=counted)),
+        "tokens": float(np.mean(answers.tokens, where=counted)),
+        "llm_gflops": float(np.mean(answers.llm_gflops, where=counted)),
+        "model_ms": float(np.median(np.array(answers.model_ms)[counted])),
     }

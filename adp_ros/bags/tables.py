@@ -24,6 +24,8 @@ RUN_FIGURES = {  # each with its label and its format
     "dropped_frames": ("dropped frames", ".0f"),
     "missed_deadlines.chunks": ("late chunks", ".0f"),
     "missed_deadlines.ticks": ("late ticks", ".0f"),
+    "episodes": ("episodes", ".0f"),
+    "successes": ("successes", ".0f"),
     "task_time_s": ("task time, s", ".1f"),
 }
 MAX_STOP_ROWS = 20
@@ -46,6 +48,16 @@ def report_tables(reports: list[Report]) -> list[Table]:
         tables = [_topics(reports[0])]
     first, *others = tables
     return [first, *(table for table in others if len(table) > 1)]
+
+
+def changes_table(changes: dict[str, Any]) -> Table:
+    """Of what `comparison.compare` found."""
+    table = [["Mean", "A", "B", "B - A", "95 % interval", "verdict"]]
+    for label, change in changes.items():
+        interval = "too few" if change["interval"] is None else "{:+.1f} to {:+.1f}".format(*change["interval"])
+        values = [f"{change['a']:.1f}", f"{change['b']:.1f}", f"{change['b'] - change['a']:+.1f}"]
+        table.append([label, *values, interval, change["verdict"]])
+    return table
 
 
 def prefixes(reports: list[Report]) -> list[str]:

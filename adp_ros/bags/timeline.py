@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adp_ros.bags.calls import FOLLOWING_STATES
 from adp_ros.bags.reader import Message
 from adp_ros.control.poses import Array
 from adp_ros.ros import decode, topics
@@ -43,6 +44,7 @@ class Timeline:
         self.status: dict[str, str] = {}
         self.reasons: list[str] = []  # a call's `reason` indexes this
         self.states: list[StateChange] = []
+        self.success_times_s: list[float] = []  # of the episodes that the simulator judged
         self.ticks_s = array("d")
         self.frames_s = array("d")
         self.paths_m = {topics.COMMANDED_POSE: array("f"), topics.MEASURED_POSE: array("f")}
@@ -70,6 +72,14 @@ class Timeline:
         order = rows[:, 0].argsort(kind="stable")
         return {name: rows[order, column] for column, name in enumerate(COLUMNS)}
 
+    def followed(self, calls: dict[str, Array]) -> Array:
+        """Which calls the arm was following. The model also runs while it is stopped or on its way home."""
+        sent_s = calls["stamp_s"] + np.nan_to_num(calls["packing"]) / 1e3
+        follows = np.array([True, *(change.state in FOLLOWING_STATES for change in self.states)])
+        changes_before = np.searchsorted([change.time_s for change in self.states], sent_s, side="right")
+        followed: Array = follows[changes_before]
+        return followed if followed.any() else ~followed  # a run that never moved still has a share
+
     def _add_pose(self, topic: str, message: Message) -> None:
         if self._pose_counts[topic] % POSES_PER_PATH_POINT == 0:
             position = message.decode().pose.position
@@ -80,6 +90,10 @@ class Timeline:
         status = decode.report(message.decode())
         if "stop_reason" not in status:  # it is another program's
             return
+        new_successes = int(status.get("successes", 0)) - int(self.status.get("successes", 0))
+        if new_successes > 0:
+            added_s = float(status["success_time_s"]) - float(self.status.get("success_time_s", 0))
+            self.success_times_s += [added_s / new_successes] * new_successes
         self.status = status
         change = StateChange(message.stamp_s(), status["state"], status["stop_reason"])
         last = self.states[-1] if self.states else None

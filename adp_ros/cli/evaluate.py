@@ -20,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=count, help="of each task (default: 100 in all)")
     add("--gate", help=f"off, paper, repo, guarded (default), {OWN_CODE_FORM}, or random as a control")
     add("--pruned-share", type=float, metavar="P", help="the share of windows that `--gate random` prunes")
-    add("--stress", type=str.lower, choices=("moved", "held"), help="move the object, or hold the arm, in mid-reach")
+    add(
+        "--stress",
+        type=str.lower,
+        choices=("moved", "held", "shifted", "dim"),
+        help="move the object or hold the arm in mid-reach, shift the camera by 2 cm, or halve the light",
+    )
     add("--latency", type=str.lower, help="frame to chunk: `measured`, or ms as ALL or FULL,PRUNED (default: 20)")
     add("--paired", action="store_true", help="run the same scenes unpruned too, and give the change")
     add("--ablations", action="store_true", help="the whole table of gates, keeps and rankings, and its plot")
@@ -91,10 +96,9 @@ def describe(result: dict[str, Any]) -> str:
     if result["reaction_s"] is not None:
         lines.append(f"The arm turned towards the moved object after a median of {result['reaction_s']:.2f} s.")
     if "latency_ms" in result:
-        latency_ms = result["latency_ms"]
-        lines.append(
-            f"A full call's chunk came after {latency_ms['full']:g} ms, and a pruned one's after {latency_ms['pruned']:g}."
-        )
+        full_ms = result["latency_ms"]["full"]
+        pruned_ms = result["latency_ms"]["pruned"]
+        lines.append(f"From frame to chunk, a full call took {full_ms:g} ms and a pruned one {pruned_ms:g} ms.")
     lines.append(f"Took {result['wall_s']:.0f} s. These are simulated episodes, with 95 % intervals.")
     if result["out"]:
         lines.append(f"The episodes, and any plot or films of failures, are in {result['out']}.")

@@ -7,7 +7,7 @@ from adp_ros.errors import AdpError
 from adp_ros.files import user_path
 from adp_ros.settings import SPECS, Settings, parse_arguments, resolve
 
-MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype")
+MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype", "calibration")
 
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -35,6 +35,12 @@ def path_option(text: str) -> Path:
         return user_path(text)
     except AdpError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def check_page_path(path: Path | None) -> None:
+    """Before the work, so that it is not done in vain."""
+    if path and (path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir()):
+        raise AdpError(f"Cannot write the page {path}. Give an .html name in a folder that exists.")
 
 
 def count(text: str) -> int:

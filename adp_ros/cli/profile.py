@@ -4,9 +4,8 @@ import argparse
 from typing import Any
 
 from adp_ros.bags import budgets, tables
-from adp_ros.cli.options import path_option
+from adp_ros.cli.options import check_page_path, path_option
 from adp_ros.display.tables import as_text
-from adp_ros.errors import AdpError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +25,21 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.bags.reader import Bag
 
     limits = budgets.parse(options.budget)
-    page = options.html
-    if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
-        raise AdpError(f"Cannot write the page {page}. Give an .html name in a folder that exists.")
+    check_page_path(options.html)
     bags = [Bag(path) for path in (options.bag, options.other) if path]
     with Console(stderr=True).status("Reading"):
         runs = [profile(bag, options.namespace) for bag in bags]
-    if page:
-        from adp_ros.bags.page import write_page
-
-        write_page(page, runs)
-
     reports = [report for report, _ in runs]
-    result = reports[0] if len(reports) == 1 else {"a": reports[0], "b": reports[1]}
+    result = reports[0]
+    if len(runs) == 2:
+        from adp_ros.bags.comparison import compare
+
+        result = {"a": reports[0], "b": reports[1]} | compare(*runs)
+    if options.html:
+        from adp_ros.bags.page import write_profile
+
+        write_profile(options.html, runs, result)
+
     misses = budgets.misses(reports[-1], limits)
     return result | {"error": "\n".join(misses) if misses else None}
 
@@ -51,6 +52,10 @@ def describe(result: dict[str, Any]) -> str:
         remarks += [[prefix + remark] for remark in tables.remarks(report)]
     if remarks:
         parts.append(as_text(remarks))
+    if result.get("changes"):
+        parts.append(as_text(tables.changes_table(result["changes"])))
+    if "verdict" in result:
+        parts.append(result["verdict"])
     if result["error"]:
         parts.append(result["error"])
     return "\n\n".join(parts)

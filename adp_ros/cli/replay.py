@@ -11,7 +11,7 @@ COSTS = {
     "pruned_share": ("calls pruned", ".0%"),
     "tokens": ("visual tokens, mean", ".1f"),
     "llm_gflops": ("LLM GFLOPs, mean", ".4g"),
-    "model_ms": ("model ms, median", ".1f"),
+    "model_ms": ("model ms, median, both timed here", ".1f"),
 }
 CHANGES = {"linear_change_m_s": "linear, mm/s", "angular_change_rad_s": "angular, mrad/s"}
 
@@ -35,7 +35,8 @@ def describe(result: dict[str, Any]) -> str:
     for part, replayed in result["code"]["replayed"].items():
         costs.append([part, str(result["code"]["recorded"].get(part)), replayed])
     for name, (label, form) in COSTS.items():
-        costs.append([label, format(result["recorded"][name], form), format(result["replayed"][name], form)])
+        values = [result["recorded"][name], result["replayed"][name]]
+        costs.append([label, *("-" if value is None else format(value, form) for value in values)])
 
     changes = [["A chunk's largest change", *PERCENTILES]]
     for name, label in CHANGES.items():
@@ -43,6 +44,7 @@ def describe(result: dict[str, Any]) -> str:
 
     calls = f"{result['calls']} calls"
     if result["skipped"]:
-        calls += f"; {result['skipped']} lacked a frame, pose or chunk"
+        calls += f"; {result['skipped']} more were left out, because the recorder lost a frame, pose or chunk"
     gripper = f"The gripper differs in {result['gripper_flipped_share']:.1%} of steps. {calls}."
-    return "\n\n".join([as_text(costs), as_text(changes), gripper, *result["notes"]])
+    live = f"In the live run, which shared its cores, a call took {result['recorded']['live_model_ms']:.1f} ms."
+    return "\n\n".join([as_text(costs), live, as_text(changes), gripper, *result["notes"]])

@@ -108,13 +108,27 @@ class Planner:
         window = self.history.window(stamp_s, self._step_s)
         if window is None:
             return None
+        return self.plan_after(window, stamp_s, images, instruction)
+
+    def plan_after(
+        self,
+        window: tuple[Array, Array, Array],
+        stamp_s: float,
+        images: Sequence[Array | bytes],
+        instruction: str,
+        proprio: Array | None = None,
+    ) -> Plan:
+        """`window` is as `History.window` gives it. A data set brings its own `proprio`, which may be another arm's."""
         commanded, measured, fingers_rad = window
         self._frames.take(stamp_s)
         keep = self._choose_keep(stamp_s, commanded, measured, fingers_rad)
 
         space = self.space
         tool_pose = measured[-1]
-        proprio = None if space.proprio == "none" else poses.proprio(tool_pose, fingers_rad[-1])
+        if space.proprio == "none":
+            proprio = None
+        elif proprio is None:
+            proprio = poses.proprio(tool_pose, fingers_rad[-1])
         started_s = self._stopwatch_s()
         prediction = self._model.predict(
             images, instruction, proprio, keep, space.view_weights, space.center_crop, stamp_s

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from adp_ros.intervals import wilson_interval
+
 Summary = dict[str, Any]
 HEADER = (
     "Setting",
@@ -80,11 +82,6 @@ def summarise(outcomes: list[Outcome], baseline: list[Outcome] | None = None) ->
         "code": outcomes[-1].code,
     }
     return summary | _paired_change(outcomes, baseline or [])
-
-
-def wilson_interval(successes: int, count: int) -> list[float]:
-    low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
-    return [float(low), float(high)]
 
 
 def _paired_change(outcomes: list[Outcome], baseline: list[Outcome]) -> Summary:

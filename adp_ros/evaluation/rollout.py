@@ -18,6 +18,7 @@ from adp_ros.control.watchdog import WATCHED_NODES
 from adp_ros.evaluation.reaction import ReactionTimer
 from adp_ros.evaluation.variants import Variant
 from adp_ros.settings import Settings
+from adp_ros.sim import disturbances
 from adp_ros.sim.camera import SensorNoise, SimCamera
 from adp_ros.sim.scene import FRAME_S
 from adp_ros.sim.task import TIME_LIMIT_S
@@ -78,6 +79,7 @@ class SimRollout:
         frames = Schedule(FRAME_S)
         world.reset_arm()
         task.arrange(world, scene.seed, scene.distractors)
+        self._camera.shift(scene.seed, disturbances.SHIFT_M if stress == "shifted" else 0)
         noise_levels = DEFAULT_CAMERA_NOISE if settings.camera_noise is None else settings.camera_noise
         noise = SensorNoise(noise_levels, scene.seed)
         moved_tick = round(np.random.default_rng(scene.seed).uniform(*MOVED_BETWEEN_S) / TICK_S)
@@ -107,8 +109,7 @@ class SimRollout:
             if frames.due(now_s):
                 frames.take(now_s)
                 if in_flight is None and planner.due(now_s):
-                    images = [self._camera.render(world.data.qpos, view) for view in planner.space.views]
-                    images = [noise.add_to(image) for image in images]
+                    images = [self._picture(view, stress, noise) for view in planner.space.views]
                     plan = planner.plan(now_s, images, scene.instruction)
                     if plan:
                         on_plan(plan, images[0])
@@ -121,3 +122,9 @@ class SimRollout:
             if tick % JUDGE_TICKS == 0 and task.succeeded(world):
                 return Ending("success", now_s, reaction.delay_s)
         return Ending("timeout", TIME_LIMIT_S, reaction.delay_s)
+
+    def _picture(self, view: str, stress: str, noise: SensorNoise) -> Array:
+        frame = self._camera.render(self._world.data.qpos, view)
+        if stress == "dim":
+            frame = disturbances.dim(frame)
+        return noise.add_to(frame)

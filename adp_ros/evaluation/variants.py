@@ -18,7 +18,7 @@ class Variant:
 
     settings: dict[str, Any] = field(default_factory=dict)
     gate_changes: dict[str, Any] = field(default_factory=dict)  # fields of GateConfig, for one of our gates
-    stress: str = "none"  # or moved, or held
+    stress: str = "none"  # or moved, held, shifted or dim
     latency: Latency = field(default_factory=Latency)
 
     def apply(self, settings: Settings) -> Settings:

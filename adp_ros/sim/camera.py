@@ -6,7 +6,7 @@ import numpy as np
 
 from adp_ros.control.poses import Array
 from adp_ros.jpeg import FRAME_SIZE
-from adp_ros.sim import scene
+from adp_ros.sim import disturbances, scene
 
 WIDTH, HEIGHT = FRAME_SIZE
 FRAME_VALUES = HEIGHT * WIDTH * 3
@@ -28,6 +28,10 @@ class SimCamera:
         self._renderer.update_scene(self._data, view)
         frame: Array = self._renderer.render()
         return frame
+
+    def shift(self, seed: int, shift_m: float) -> None:
+        """Move the scene camera from its usual place. 0 puts it back."""
+        disturbances.place_scene_camera(self._model, seed, shift_m)
 
     def close(self) -> None:
         self._renderer.close()

@@ -9,8 +9,8 @@ import numpy as np
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.evaluation.libero.protocol import LiberoTrial
-from adp_ros.evaluation.outcomes import wilson_interval
 from adp_ros.evaluation.results_log import Conditions, ResultsLog, open_log
+from adp_ros.intervals import wilson_interval
 
 PUBLISHED_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 OFT_PAPER = "Kim et al., arXiv 2502.19645"
