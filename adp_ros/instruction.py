@@ -1,5 +1,6 @@
 """What counts as an instruction, wherever it comes from."""
 
+import hashlib
 import re
 
 from adp_ros.errors import AdpError
@@ -21,3 +22,8 @@ def clean_instruction(text: str) -> str:
     instruction = text.replace("\xa0", " ").strip()
     check_instruction(instruction)
     return instruction
+
+
+def instruction_digest(instruction: str) -> str:
+    """Short enough for a heartbeat, by which the inference node says what it is planning for."""
+    return hashlib.sha256(instruction.encode()).hexdigest()[:16]

@@ -1,9 +1,11 @@
 """Child processes, and priorities."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -30,6 +32,25 @@ def block_sigint() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def background_pool(workers: int = 1) -> ProcessPoolExecutor:
+    """Processes that use only spare time. They start at the first job, and end with the thread that gave it."""
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_in_background)
+
+
+def end_pools(*pools: ProcessPoolExecutor) -> None:
+    """All of this process's, without waiting for their jobs."""
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    for pool in pools:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_in_background() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent(signal.SIGKILL)
+    os.nice(19)
 
 
 def module_arguments(module: str) -> list[str]:

@@ -13,8 +13,10 @@ from xml.etree import ElementTree
 from adp_ros.cli import (
     bench,
     bringup,
+    calibrate,
     call,
     dataset,
+    do,
     doctor,
     evaluate,
     flops,
@@ -38,6 +40,7 @@ COMMANDS = {
     "run": run,
     "teleop": teleop,
     "serve": serve,
+    "do": do,
     "stop": call,
     "start": call,
     "home": call,
@@ -54,6 +57,7 @@ COMMANDS = {
     "flops": flops,
     "dataset": dataset,
     "train": train,
+    "calibrate": calibrate,
 }
 NO_MODEL = "Run `make setup`. An install for the robot side has no model: give it role:=robot."
 

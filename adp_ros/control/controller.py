@@ -8,7 +8,7 @@ import numpy as np
 from adp_ros.control.chunks import ACTION_VALUES, CHUNK_STEPS, Chunk, action_due
 from adp_ros.control.limits import Limits
 from adp_ros.control.poses import ArmState, Array, cap, difference, lengths
-from adp_ros.control.stops import HARMLESS_STOPS, STOPS, State
+from adp_ros.control.stops import HARMLESS_STOPS, POLICY_STATES, STOPS, State
 from adp_ros.control.tracking import TICK_S, DeadBandCompensator, Tracker
 from adp_ros.control.watchdog import Watchdog
 from adp_ros.errors import AdpError
@@ -86,7 +86,7 @@ class Controller:
 
     def receive(self, chunk: Chunk, now_s: float) -> bool:
         """Take a chunk from the policy. Returns whether it will play."""
-        if self.state not in (State.WAITING, State.RUNNING) or not self.watchdog.ready:
+        if self.state not in POLICY_STATES or not self.watchdog.ready:
             return False
         if fault := self.watchdog.fault():  # This is the cause, of which a late chunk is only the effect.
             self.stop(fault)
@@ -144,6 +144,12 @@ class Controller:
         if self.state is State.RUNNING:
             self.state = State.WAITING
 
+    def rest(self, state: State) -> None:
+        """Take the arm from the policy without a fault, until `start`. `state` is one of RESTS."""
+        if self.state in (*POLICY_STATES, State.SETTLED):
+            self.state = state
+            self._chunks = []
+
     def stop(self, reason: str) -> None:
         """Latch a stop. The first reason is kept, since later ones are usually its effects."""
         if self.state is not State.STOPPED:
@@ -163,7 +169,7 @@ class Controller:
         self.check_start()
         if self.state is State.STOPPED:
             self._tracker.reset()  # Whatever moved the arm meanwhile was not us.
-        if self.state not in (State.WAITING, State.RUNNING):
+        if self.state not in POLICY_STATES:
             self.state = State.WAITING
             self.stop_reason = ""
             self.hold(now_s)

@@ -15,9 +15,10 @@ from adp_ros.arms.base import ArmFault
 from adp_ros.arms.opening import open_arm
 from adp_ros.assembly import make_controller
 from adp_ros.control.controller import Command
-from adp_ros.control.stops import STOPS, State
+from adp_ros.control.stops import RESTS, STOPS, State
 from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError
+from adp_ros.nodes.task_server import TaskServer
 from adp_ros.nodes.workcell import make_workcell
 from adp_ros.processes import take_real_time
 from adp_ros.ros import decode, discovery, encode, link, roles, topics
@@ -38,6 +39,8 @@ class Driver(GraphNode):
         self._arm = open_arm(settings)
         self._workcell = make_workcell(self, self._arm)
         self._controller = make_controller(settings, self._arm.info)
+        self._tasks = TaskServer(self, self._controller, self._workcell)
+        self._tick_was_early = False
         self._end_s = math.inf
         self._clock_offset_s = _clock_offset_s()
         self._fault_detail = ""
@@ -53,7 +56,7 @@ class Driver(GraphNode):
         self._subscribe()
         self._offer_services()
         self._stop_socket = StopSocket(self.get_namespace())
-        self.every(TICK_S, self._tick)
+        self.every(TICK_S, self._on_timer)
         self.every(STATUS_S, self._publish_status)
         self._log_advice()
 
@@ -62,12 +65,14 @@ class Driver(GraphNode):
                 self._controller.stop("not_started")
             else:
                 self._arm.engage()
+        if self._workcell.waits_for_tasks:
+            self._home()
         if self._workcell.can_do_harm:
             take_real_time()
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         controller = self._controller
-        text = controller.state.value
+        text = RESTS.get(controller.state, controller.state.value)
         if controller.stop_reason:
             text = f"{STOPS[controller.stop_reason]} {self._fault_detail}".strip()
         values = {"state": controller.state.value, "stop_reason": controller.stop_reason}
@@ -79,10 +84,23 @@ class Driver(GraphNode):
         if self._controller.faulted and self.done:
             self.failure = AdpError(f"The run ended with the arm stopped ({self._controller.stop_reason}).")
         self._controller.stop("shutdown")
+        self._tasks.update()
         self._publish_status()
         self._arm.close()
-        for publisher in (self._telemetry.twists, self._status):
+        for publisher in (self._telemetry.twists, self._status, self._tasks.results):
             publisher.wait_for_all_acked(encode.LAST_WORDS)
+
+    def _on_timer(self) -> None:
+        if self._tick_was_early:
+            self._tick_was_early = False
+        else:
+            self._tick()
+
+    def _tick_early(self) -> None:
+        """A new chunk need not wait for the timer. This takes the next tick's place, so the rate stays 100 Hz."""
+        if not self._tick_was_early:
+            self._tick_was_early = True
+            self._tick()
 
     def _tick(self) -> None:
         """Read the arm, let the controller decide, and send its command."""
@@ -119,12 +137,14 @@ class Driver(GraphNode):
         if self.settings.dry_run and controller.state in (State.RUNNING, State.TELEOP):
             self.get_logger().info(_describe_dry_run(command), throttle_duration_sec=0.5)
         self._workcell.after_command(controller, now_s)
+        self._tasks.watch(state, command)
         if self._workcell.is_finished():
             self.done = True
 
     def _act_on_changes(self) -> None:
         """Halt the arm at a new stop, and publish the status if it has changed."""
         controller = self._controller
+        self._tasks.update()
         values = self._status_values()
         if controller.state is self._reported_state and values == self._reported_values:
             return
@@ -134,13 +154,16 @@ class Driver(GraphNode):
             text, _, _ = self.health()
             self.get_logger().warning(f"Stopped ({controller.stop_reason}). {text}")
             self.publish_health()
+        if controller.state in RESTS and controller.state is not self._reported_state:
+            self.get_logger().info(f"{controller.state.value.capitalize()}. {RESTS[controller.state]}")
         self._reported_state = controller.state
         self._reported_values = values
         self._publish_status()
 
     def _status_values(self) -> dict[str, str]:
         gripper = "open" if self._telemetry.gripper_open else "closed"
-        return {"gripper": gripper, "held": str(self._controller.steered).lower()} | self._workcell.status()
+        values = {"gripper": gripper, "held": str(self._controller.steered).lower()}
+        return values | self._tasks.status() | self._workcell.status()
 
     def _publish_status(self) -> None:
         self._status.publish(self.health_report())
@@ -165,15 +188,18 @@ class Driver(GraphNode):
         chunk = decode.chunk(message, self._arm.info.base_frame)
         if chunk is None:
             self._controller.stop("bad_chunk")
-        elif self._controller.receive(chunk, now_s):
+        elif not self._tasks.is_pending and self._controller.receive(chunk, now_s):
             self._unplayed.append((message.header, now_s))
+            self._tick_early()
+            self._telemetry.publish_path(chunk)
 
     def _on_heartbeat(self, message: Header) -> None:
         node, _, detail = message.frame_id.partition("/")
         if node != "inference":
             self._controller.watchdog.heartbeat(node, detail)
             return
-        launch_id, _, identity = detail.partition("/")
+        launch_id, _, detail = detail.partition("/")
+        identity, _, digest = detail.partition("/")
         now_s = time.monotonic()
         self._policies_heard_s[identity] = now_s
         self._policies_heard_s = {
@@ -183,6 +209,7 @@ class Driver(GraphNode):
             self._controller.stop("second_graph")
         elif launch_id == self._launch_id:  # so it has checked its checkpoint against this launch's arm
             self._controller.watchdog.heartbeat(node)
+            self._tasks.policy_plans_for(digest)
 
     def _on_steering(self, message: MultiDOFJointTrajectory) -> None:
         try:

@@ -28,10 +28,10 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 from adp_ros.assembly import check_space, code_in_use, keeps_in_use, make_gate, make_planner
 from adp_ros.control.history import History, Series
 from adp_ros.control.planner import Planner
-from adp_ros.control.stops import State
+from adp_ros.control.stops import POLICY_STATES
 from adp_ros.control.views import Matcher
 from adp_ros.errors import AdpError
-from adp_ros.instruction import clean_instruction
+from adp_ros.instruction import clean_instruction, instruction_digest
 
 # Not on the worker thread: scipy looks into any torch that it finds, even one that is only half imported.
 from adp_ros.policy import Policy
@@ -115,7 +115,7 @@ class Inference(GraphNode):
             self._end_after_duration()
             if self._link.is_silent:  # the link may have failed only towards us, and the arm must stop then too
                 return None
-        return f"inference/{robot.launch_id}/{self._identity}"
+        return f"inference/{robot.launch_id}/{self._identity}/{instruction_digest(self._instruction)}"
 
     def _end_after_duration(self) -> None:
         """Counts from the first call. On one machine, the driver does this."""
@@ -141,7 +141,7 @@ class Inference(GraphNode):
 
     def _on_status(self, message: DiagnosticArray) -> None:
         state = decode.report(message).get("state")
-        self._arm_follows_policy = state in (State.WAITING.value, State.RUNNING.value)
+        self._arm_follows_policy = any(state == known.value for known in POLICY_STATES)
         if not self._arm_follows_policy:
             self._was_interrupted = True  # the interruption may be over before the worker next looks
 

@@ -19,7 +19,7 @@ from adp_ros.settings import Settings
 from adp_ros.sim.episodes import Episodes
 from adp_ros.sim.scene import FRAME_S
 from adp_ros.sim.table import has_distractors
-from adp_ros.sim.tasks import chosen_task
+from adp_ros.sim.tasks import OUR_TASKS, chosen_task, is_scorable
 from adp_ros.sim.world import FINGERS_OPEN_RAD, START_POSE, World
 
 DEMO_SEEDS = 2**31  # beyond any `seed`, so that no evaluation meets a demonstrated scene
@@ -43,11 +43,15 @@ class SimWorkcell(Workcell):
         self._episodes = Episodes(
             world,
             _seeds(settings),
-            repeat=bool(settings.duration) or is_attended,
+            repeat=bool(settings.duration) or is_attended or settings.keep_scene,
             task=chosen_task(settings.task, settings.instruction),
             distractors=has_distractors(settings),
             judged=has_policy,
+            keep_scene=settings.keep_scene,
         )
+        self._has_policy = has_policy
+        self.waits_for_tasks = settings.keep_scene and has_policy
+        self._follow(settings.instruction or "")
         self._scenes = node.create_publisher(JointState, topics.SIM_STATE, 1)
         node.create_subscription(String, topics.INSTRUCTION, self._on_instruction, 4)
         if has_policy:
@@ -55,6 +59,13 @@ class SimWorkcell(Workcell):
 
     def reset(self, controller: Controller, now_s: float) -> None:
         self._episodes.reset(controller, now_s)
+
+    def expect_task(self) -> None:
+        self._episodes.keeps_scene = True
+
+    def begin_task(self, instruction: str) -> None:
+        self._follow(instruction)
+        self._episodes.begin_given_task()
 
     def before_command(self, now_s: float) -> None:
         monotonic_s = time.monotonic()
@@ -64,10 +75,10 @@ class SimWorkcell(Workcell):
 
     def after_command(self, controller: Controller, now_s: float) -> None:
         episodes = self._episodes
-        finished_before = episodes.finished
+        ended_before = episodes.ended
         episodes.tick(controller, now_s)
-        if episodes.finished != finished_before:
-            self._log.info(f"Episode {episodes.finished}: {episodes.outcome}")
+        if episodes.ended != ended_before:
+            self._log.info(f"Episode {episodes.ended}: {episodes.outcome}")
 
     def is_finished(self) -> bool:
         return self._episodes.over
@@ -78,6 +89,8 @@ class SimWorkcell(Workcell):
             "episodes": str(episodes.finished),
             "successes": str(episodes.successes),
             "success_time_s": f"{episodes.success_time_s:.2f}",
+            "steered": str(episodes.steered),
+            "scored": str(episodes.is_scored).lower(),
             "seed": str(episodes.seed),
         }
 
@@ -89,8 +102,14 @@ class SimWorkcell(Workcell):
 
     def _follow(self, instruction: str) -> None:
         """A task that the user named stays, whatever the policy is told."""
-        if instruction.strip():
-            self._episodes.change_task(chosen_task(self._settings.task, instruction))
+        if not instruction.strip():
+            return
+        name = self._settings.task
+        is_scored = is_scorable(name, instruction)
+        if self._has_policy and self._episodes.is_scored and not is_scored:
+            known = "; ".join(task.instruction for task in OUR_TASKS.values())
+            self._log.warning(f"The simulator cannot score '{instruction}'. Name a task:=, or use one of: {known}.")
+        self._episodes.change_task(chosen_task(name, instruction), is_scored)
 
 
 def _seeds(settings: Settings) -> Iterator[int]:

@@ -12,6 +12,7 @@ from adp_ros.settings import Settings
 
 class Workcell:
     can_do_harm = True  # then the arm waits for `start`, and the driver takes real-time priority
+    waits_for_tasks = False  # then a harmless arm does not start by itself either
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -28,6 +29,12 @@ class Workcell:
     def reset(self, controller: Controller, now_s: float) -> None:
         """Get ready for a new episode."""
         controller.home(now_s, self.home_pose(), gripper_open=True)
+
+    def expect_task(self) -> None:
+        """A program has given a task, which will begin soon."""
+
+    def begin_task(self, instruction: str) -> None:
+        """That task gets the arm."""
 
     def before_command(self, now_s: float) -> None:
         """At each tick, once the arm has been read."""

@@ -3,13 +3,11 @@
 import importlib.util
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from adp_ros.errors import AdpError
 from adp_ros.ros import launching, stop_socket
 from adp_ros.settings import Settings
-
-TIMEOUT_S = 5.0
 
 
 @contextmanager
@@ -51,20 +49,7 @@ def _stop_without_dds(drivers: list[stop_socket.StopAddress]) -> str:
 
 def _call_through_dds(service: str, settings: Settings) -> str:
     with connected(settings):
-        import rclpy
-        from std_srvs.srv import Trigger
+        from adp_ros.ros.caller import Caller
 
-        node = rclpy.create_node(f"call_{os.getpid()}", namespace=settings.namespace, start_parameter_services=False)
-        client = node.create_client(Trigger, service)
-        reply = None
-        if client.wait_for_service(TIMEOUT_S):
-            future = client.call_async(Trigger.Request())
-            rclpy.spin_until_future_complete(node, future, timeout_sec=TIMEOUT_S)
-            reply = future.result()
-        node.destroy_node()
-    if reply is None:
-        others = "".join(f"\nOne on this machine is stopped by: {other.command}" for other in stop_socket.drivers())
-        raise AdpError(f"No driver answered in {settings.namespace}. Check that it runs, and ROS_DOMAIN_ID.{others}")
-    if not reply.success:
-        raise AdpError(reply.message)
-    return str(reply.message)
+        with closing(Caller(settings.namespace)) as caller:
+            return caller.call(service)

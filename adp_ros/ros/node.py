@@ -19,6 +19,7 @@ from adp_ros.settings import SPECS, resolve
 HEARTBEAT_S = 0.04
 HEALTH_S = 1.0
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+TASK_RESULTS = QoSProfile(depth=8, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # a caller may be found late
 UNRELIABLE = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)  # a lost one holds up none after it
 
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped, TwistStamped
+from nav_msgs.msg import Path
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 from trajectory_msgs.msg import MultiDOFJointTrajectory
 
+from adp_ros.control.chunks import Chunk
 from adp_ros.control.controller import Command
-from adp_ros.control.poses import ArmInfo, ArmState
+from adp_ros.control.poses import ArmInfo, ArmState, Array, integrate
 from adp_ros.ros import encode, topics
 from adp_ros.ros.node import LATCHED
 
@@ -25,13 +27,26 @@ class Telemetry:
         self._measured = node.create_publisher(PoseStamped, topics.MEASURED_POSE, 20)
         self._joints = node.create_publisher(JointState, topics.JOINT_STATES, 20)
         self._actions = node.create_publisher(MultiDOFJointTrajectory, topics.ACTION, 20)
+        self._paths = node.create_publisher(Path, topics.PLANNED_PATH, 1)
+        self._pose: Array | None = None
         if arm.urdf:
             node.create_publisher(String, topics.ROBOT_DESCRIPTION, LATCHED).publish(String(data=arm.urdf))
 
     def publish_zero_twist(self, now_s: float) -> None:
         self.twists.publish(TwistStamped(header=encode.header(now_s, self._arm.base_frame)))
 
+    def publish_path(self, chunk: Chunk) -> None:
+        """Where this chunk alone would take the tool from here, before any limit."""
+        if self._pose is None or not self._paths.get_subscription_count():
+            return
+        poses = [self._pose]
+        for action in chunk.actions:
+            poses.append(integrate(poses[-1], action[:6], chunk.step_s))
+        stamp = encode.header(chunk.stamp_s, self._arm.base_frame)
+        self._paths.publish(Path(header=stamp, poses=[encode.to_pose(stamp, pose) for pose in poses]))
+
     def publish(self, now_s: float, state: ArmState, command: Command) -> None:
+        self._pose = state.pose
         stamp = encode.header(now_s, self._arm.base_frame)
         self.twists.publish(TwistStamped(header=stamp, twist=encode.to_twist(command.twist)))
         self._commanded.publish(encode.to_pose(stamp, command.pose))

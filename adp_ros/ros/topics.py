@@ -21,8 +21,14 @@ ROBOT = "robot"
 TELEOP = "teleop"
 CONSOLE_JOY = "console/joy"
 COLLECTION = "collection"
+REFERENCE_VIEW = "reference_view"
+TRAINED_TASKS = "trained_tasks"
+TASK = "task"
+TASK_RESULT = "task/result"
+PLANNED_PATH = "planned_path"
 
 ARM_STREAMS = (COMMANDED_TWIST, COMMANDED_POSE, MEASURED_POSE, JOINT_STATES)
+TASK_WAIT = "task/wait"  # a service
 EPISODE_ORDERS = ("record", "save", "fail", "discard", "redo")  # the collector's services
 
 # What `record:=` stores besides frames, with each type.

@@ -63,6 +63,8 @@ def _with_implied_values(settings: Settings) -> Settings:
         settings = replace(settings, device="keyboard")
     if settings.device == "joystick":  # it moves the arm by itself, and we only watch
         settings = replace(settings, dry_run=True)
+    if settings.keep_scene and settings.distractors is None:
+        settings = replace(settings, distractors=True)
     if settings.is_simulated and settings.workspace is None:
         settings = replace(settings, workspace=SIM_WORKSPACE_M)
     return settings

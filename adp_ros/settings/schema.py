@@ -67,6 +67,12 @@ class Settings:
         "How many seconds to run once all nodes are ready. The simulator repeats episodes until then.",
         unset="one episode in the simulator, and until Ctrl-C on a real arm",
     )
+    settle_s: float = setting(
+        2.0,
+        kinds.Number(0.5, 1e9),
+        Group.RUN,
+        "How long the policy must leave the tool and the fingers still before the arm is held as `settled`.",
+    )
     dry_run: bool = setting(
         False, kinds.Flag(), Group.RUN, "Run everything and show the commands, but never take control of the arm."
     )
@@ -192,7 +198,7 @@ class Settings:
         "The model's precision. `auto` is bfloat16 on CUDA and float32 on a CPU. The last three are lossy.",
     )
     calibration: str | None = setting(
-        None, kinds.AnyText(), Group.MODEL, "With `dtype:=int4`, a data set of your own episodes to fit the weights to."
+        None, kinds.AnyText(), Group.MODEL, "For `dtype:=int4`, the file that `adp calibrate` made from your episodes."
     )
     compile: bool = setting(True, kinds.Flag(), Group.MODEL, "On CUDA, compile the model and replay it as CUDA graphs.")
     threads: int | None = setting(
@@ -303,7 +309,8 @@ class Settings:
         None,
         kinds.WholeNumber(1, 1_000_000),
         Group.TELEOP,
-        "End after this many more demonstrations are saved. For `adp eval`, how many episodes of each task to run.",
+        "End after this many more successful demonstrations are saved. For `adp eval`, how many episodes of each "
+        "task to run.",
         unset="until Ctrl-C",
     )
 
@@ -312,17 +319,24 @@ class Settings:
         kinds.Part(TASKS),
         Group.SIMULATOR,
         "The task that the simulator sets up and judges.",
-        unset="the one whose object the instruction names first",
+        unset="the one that the instruction asks for. Other instructions are not scored",
     )
     seed: int = setting(
         0, kinds.WholeNumber(0, 2**31 - 1), Group.SIMULATOR, "Places the simulator's objects. Episode n uses seed + n."
+    )
+    keep_scene: bool = setting(
+        False,
+        kinds.Flag(),
+        Group.SIMULATOR,
+        "Wait for tasks from `adp do`, and leave the objects where each task left them. Only `reset` lays the table "
+        "anew.",
     )
     distractors: bool | None = setting(
         None,
         kinds.Flag(),
         Group.SIMULATOR,
         "Whether the simulator's table holds every task's objects.",
-        unset="only for the bundled policy",
+        unset="only for the bundled policy, or with `keep_scene`",
     )
     camera_noise: float | None = setting(
         None,

@@ -15,6 +15,9 @@ from adp_ros.sim.world import FINGERS_RELEASED_RAD, World
 
 AT_REST_M_S = 0.005
 POT_UPRIGHT = 0.95  # the cosine of its tilt
+# A wording of a task may differ from ours by these, and by nothing else.
+IDLE_WORDS = {"the", "a", "please"}
+SAME_WORDS = {"place": "put", "move": "put", "block": "cube", "clean": "wipe", "onto": "on", "into": "in"}
 
 
 class SharedTableTask(Task):
@@ -136,8 +139,17 @@ CUBE = OUR_TASKS["cube"]
 WIPE = OUR_TASKS["wipe"]
 
 
+def known_task(instruction: str) -> Task | None:
+    """The task that these words ask for. Naming its objects is not enough: the cube may be wanted off the plate."""
+    for task in OUR_TASKS.values():
+        wordings = (task.instruction, *task.paraphrases)
+        if _gist(instruction) in map(_gist, wordings):
+            return task
+    return None
+
+
 def meant_by(instruction: str | None) -> Task:
-    """The task to judge by: the one whose object an instruction names first, else the cube."""
+    """The task to lay the table for: the one whose object an instruction names first, else the cube."""
     by_word = {task.target: task for task in OUR_TASKS.values()}
     by_word |= {"wipe": WIPE, "clean": WIPE, "stain": WIPE, "block": CUBE}
     for word in _words(instruction):
@@ -151,15 +163,24 @@ def chosen_task(name: str | None, instruction: str | None) -> Task:
     return make_task(name) if name else meant_by(instruction)
 
 
+def is_scorable(name: str | None, instruction: str | None) -> bool:
+    """Whether `chosen_task` can judge what was asked. A user who names the task vouches for the words."""
+    return bool(name or not instruction or known_task(instruction))
+
+
 def performed_for(instruction: str | None, name: str | None = None) -> Task:
     """What the scripted operator does, which must not contradict the words that its episodes are stored under."""
     task = chosen_task(name, instruction)
     objects_named = props.REST_Z_M.keys() & _words(instruction)
-    if objects_named <= {task.target, task.goal, *_words(task.instruction)}:
+    if is_scorable(name, instruction) and objects_named <= {task.target, task.goal, *_words(task.instruction)}:
         return task
     possible = [task] if name else OUR_TASKS.values()
     known = "; ".join(other.instruction for other in possible)
     raise AdpError(f"The script cannot do '{instruction}'. It can: {known}.")
+
+
+def _gist(text: str) -> list[str]:
+    return [SAME_WORDS.get(word, word) for word in _words(text) if word not in IDLE_WORDS]
 
 
 def _words(text: str | None) -> list[str]:

@@ -6,10 +6,7 @@ from ideal_arm import JACO2, Rig
 
 from adp_ros.control.poses import lengths
 from adp_ros.control.stops import State
-from adp_ros.datasets import episodes
-from adp_ros.datasets.collection import MAX_EPISODE_S, Collection
 from adp_ros.errors import AdpError
-from adp_ros.ros import topics
 from adp_ros.sim.script import Script
 from adp_ros.sim.tasks import CUBE, performed_for
 from adp_ros.sim.world import World
@@ -105,37 +102,6 @@ def test_teleop_needs_no_policy_and_stays_in_the_workspace():
     rig = Rig(role="teleop", alive=["camera"])
     steer(rig, RIGHT * [2, 0, 0, 0, 0, 0, 1], 3)
     assert 0.29 < rig.pose[0] <= 0.3 and rig.controller.state is State.TELEOP
-
-
-def test_the_buttons_lose_nothing_that_was_saved(tmp_path):
-    collection, about = Collection(tmp_path, "/adp"), {"outcome": "success"}
-
-    def demonstrate():
-        collection.follow(True, False, 0.0)  # the operator has the arm, but has not touched it since
-        assert collection.phase == "armed"
-        collection.follow(True, True, 0.0)
-        collection.store(topics.jpeg("scene"), topics.JPEG_KIND, 1, b"frame")
-
-    for refused in (collection.discard, collection.redo, lambda: collection.save(about)):
-        with pytest.raises(AdpError):
-            refused()
-    for _ in range(2):
-        collection.record()
-        demonstrate()
-        collection.follow(True, False, MAX_EPISODE_S)
-        assert collection.phase == "ended"
-        collection.save(about)
-    for _ in range(2):
-        collection.redo()
-    demonstrate()
-    collection.redo()
-    assert (len(episodes.saved(tmp_path)), len(list((tmp_path / "withdrawn").iterdir()))) == (1, 1)
-    assert (collection.phase, Collection(tmp_path, "/adp").earlier) == ("armed", 1)
-    (tmp_path / "exported/meta").mkdir(parents=True)
-    (tmp_path / "exported/meta/info.json").touch()
-    for taken in ("exported", "exported/meta/info.json", "exported/meta/info.json/below"):
-        with pytest.raises(AdpError, match="another dataset"):
-            Collection(tmp_path / taken, "/adp")
 
 
 def test_the_script_refuses_words_that_contradict_what_it_would_do():

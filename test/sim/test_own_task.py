@@ -6,7 +6,7 @@ from common import ROOT
 
 from adp_ros.errors import AdpError
 from adp_ros.sim import expert
-from adp_ros.sim.tasks import CUBE, OUR_TASKS, POT, chosen_task, make_task, performed_for
+from adp_ros.sim.tasks import CUBE, OUR_TASKS, POT, chosen_task, known_task, make_task, performed_for
 from adp_ros.sim.world import World
 
 EXAMPLE = f"{ROOT}/examples/centred_cube.py:CentredCube"
@@ -49,6 +49,17 @@ def test_a_named_task_outranks_the_instruction_but_the_script_does_not_contradic
     assert performed_for(None, "pot") is POT
     with pytest.raises(AdpError, match=r"It can: put the cube on the plate\.$"):
         performed_for("the pot, please", "cube")
+
+
+def test_only_words_that_ask_for_a_task_are_known():
+    for task in OUR_TASKS.values():
+        assert {known_task(words) for words in (task.instruction.upper(), *task.paraphrases)} == {task}
+    assert known_task("Please place the block onto the plate!") is CUBE
+    others = ["take the cube off the plate", "put the plate on the cube", "pick up the cube on the plate", "cube", "x"]
+    for words in [*others, "do not put the cube on the plate", "put the cube in the pan"]:
+        assert known_task(words) is None
+        with pytest.raises(AdpError, match="The script cannot do"):
+            performed_for(words)
 
 
 def test_the_example_has_its_own_start_and_a_stricter_test():

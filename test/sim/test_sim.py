@@ -238,3 +238,47 @@ def test_a_users_order_between_episodes_is_kept_and_the_next_still_comes(monkeyp
     run(3)
     succeed()
     assert episodes.finished == 2
+
+
+def run_episodes(rig, episodes, duration_s):
+    for _ in range(round(duration_s * 100)):
+        rig.run(0.01)
+        episodes.tick(rig.controller, rig.now_s)
+
+
+@pytest.mark.parametrize("state", [state for state in State if state is not State.RUNNING])
+def test_reset_gives_the_arm_to_the_policy_only_if_it_had_it(state):
+    rig, episodes = Rig(), Episodes(World(), itertools.count(), repeat=True)
+    rig.controller.state = state
+    for _ in range(2):
+        episodes.reset(rig.controller, rig.now_s)
+    run_episodes(rig, episodes, 3)
+    assert rig.controller.state is (state if state in (State.WAITING, State.STOPPED) else State.HOME)
+    assert episodes.seed == 2
+
+
+@pytest.mark.parametrize(("why", "outcome"), [("unknown", "settled, and not scored"), ("steered", "steered")])
+def test_what_was_not_asked_or_not_the_policys_work_is_not_scored(monkeypatch, why, outcome):
+    rig, episodes = Rig(), Episodes(World(), itertools.count(), repeat=False)
+    monkeypatch.setattr(type(CUBE), "succeeded", lambda *_: True)
+    if why == "steered":
+        rig.controller.steer(np.zeros(7), rig.now_s, rig.now_s)
+        run_episodes(rig, episodes, 0.1)
+        rig.controller.start(rig.now_s)
+    episodes.change_task(CUBE, is_scored=why != "unknown")
+    run_episodes(rig, episodes, 0.1)
+    rig.controller.rest(State.SETTLED)
+    run_episodes(rig, episodes, 1)
+    assert (episodes.outcome, episodes.finished, episodes.successes, episodes.over) == (outcome, 0, 0, True)
+
+
+def test_a_given_task_is_scored_and_leaves_the_scene_and_the_arm_as_they_are(monkeypatch):
+    rig, episodes = Rig(), Episodes(World(), itertools.count(), repeat=True)
+    for succeeds in (True, False):
+        monkeypatch.setattr(type(CUBE), "succeeded", lambda *_, answer=succeeds: answer)
+        rig.controller.start(rig.now_s)
+        episodes.begin_given_task()
+        run_episodes(rig, episodes, 1)
+        rig.controller.rest(State.SETTLED)
+        run_episodes(rig, episodes, 1)
+    assert (episodes.finished, episodes.successes, episodes.seed, rig.controller.state) == (2, 1, 0, State.SETTLED)
