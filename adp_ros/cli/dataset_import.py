@@ -88,7 +88,9 @@ def _import(options: argparse.Namespace) -> dict[str, Any]:
         ends = (0.0, 1.0)
     if None in ends or ends[0] == ends[1] or not math.isfinite(sum(ends)):
         raise AdpError("Grippers count in either direction, so give --gripper-open and --gripper-closed, which differ.")
-    wanted = BagTopics(options.camera, options.wrist_camera, options.pose, options.gripper, options.gripper_joint, *ends)
+    wanted = BagTopics(
+        options.camera, options.wrist_camera, options.pose, options.gripper, options.gripper_joint, *ends
+    )
     return import_bag(options.bag, options.out, options.instruction, wanted, options.arm, options.rate)
 
 
@@ -97,7 +99,11 @@ def describe(result: dict[str, Any]) -> str:
         used = ", ".join(f"{topic} as the {role}" for role, topic in result["topics"].items())
         lines = [*result["notes"], f"Wrote {result['episode']}, with {used}."]
     elif result["out"]:
-        lines = [*result["yaml"].splitlines(), "", f"If it is right, use it: --action-space {shlex.quote(result['out'])}"]
+        lines = [
+            *result["yaml"].splitlines(),
+            "",
+            f"If it is right, use it: --action-space {shlex.quote(result['out'])}",
+        ]
     else:
         lines = [*result["yaml"].splitlines(), "# --out FILE saves this, for --action-space."]
     return tables.as_text([[line] for line in lines])

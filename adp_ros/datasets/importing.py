@@ -77,7 +77,7 @@ class EpisodeImport:
         """The tool's, in the arm's base frame."""
         position = np.asarray(position_m, float)
         if position.shape != (3,) or not np.abs(position).max() < MAX_REACH_M:
-            raise AdpError(f"A position must be three numbers in metres, from the arm's base. This is {position_m}.")
+            raise AdpError(f"A position must be three numbers in metres, from the arm's base. This is {position}.")
         if not isinstance(rotation, Rotation) or not rotation.single:
             raise AdpError("Give one rotation, as SciPy's Rotation.from_quat or Rotation.from_euler makes it.")
         point = make_message("geometry_msgs/Point", *position)
@@ -126,7 +126,7 @@ class EpisodeImport:
 
     def _check(self, space: ActionSpace) -> None:
         """What could not be read again is not saved."""
-        frames = {view: self._track(topics.jpeg(view)) for view in space.views}
+        frames: dict[str, Track] = {view: self._track(topics.jpeg(view)) for view in space.views}
         poses = self._track(topics.MEASURED_POSE)._replace(values=np.array(self._poses))
         fingers = self._track(topics.JOINT_STATES)._replace(values=np.array(self._fingers_rad))
         for view, track in frames.items():

@@ -91,12 +91,12 @@ def interpret(name: str, rows: Rows, space: ActionSpace) -> tuple[Grid, Array]:
     """Also returns the row whose frames each step sees."""
     moves = wanted_moves(rows, space)
     open_shares = _open_shares(name, rows.actions[:, -1], space)
-    seen = np.arange(len(moves))
+    seen: Array = np.arange(len(moves))
     if rows.rate_hz != space.rate_hz:
         moves, open_shares, seen = _resampled(moves, open_shares, rows.rate_hz / space.rate_hz)
     states = _proprio(rows, space)[seen]
 
-    busy = np.ones(len(moves), bool)
+    busy: Array = np.ones(len(moves), bool)
     if space.proprio == "jaco2":  # Without the fingers' angles, waiting for them would pass for idling.
         fingers_at_bounds_rad = np.vstack([states[:, 6:], states[-1:, 6:]])
         is_gripping = gripping(open_shares > 0.5, fingers_at_bounds_rad, 1 / space.rate_hz)

@@ -201,7 +201,7 @@ def _summary(episodes: list[Rows], space: ActionSpace) -> str:
 def _doubts(episodes: list[Rows], equals: list[ActionSpace]) -> list[str]:
     space = equals[0]
     doubts = [f"the gripper is taken to be open at {space.gripper_open:g}, where episodes start."]
-    choices = {
+    choices: dict[str, list[str]] = {
         "frame": [other.frame for other in equals],
         "action_rotation": [other.data.action_rotation for other in equals],
         "state_rotation": [str(other.data.state_rotation) for other in equals],

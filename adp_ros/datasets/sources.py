@@ -41,8 +41,10 @@ def open_originals(folder: Path, space: ActionSpace | None) -> tuple[Loaders, li
         reader = LeRobotReader(folder, space)
         return reader.loaders(), [] if reader.space else [reader.advice()]
     if not found and any(name == "metadata.yaml" or name.endswith(".mcap") for name in names):
-        raise AdpError(f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on. "
-        "`adp dataset import` makes an episode of any other bag.")
+        raise AdpError(
+            f"'{folder}' is one bag. Give the data set's folder, which holds episode_000000 and so on. "
+            "`adp dataset import` makes an episode of any other bag."
+        )
     expected = {*found, episodes.WITHDRAWN, SHEET, "reference_view.png"}
     strays = [name for name in names if name not in expected and not name.startswith(".")]
     listed = ", ".join(strays[:MAX_NAMED])

@@ -103,7 +103,14 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
             notes.append(f"Left out {name}, which has no instruction. Give it one with `adp dataset relabel`.")
             continue
         if demo.space is None:
-            raise AdpError(" ".join(["This LeRobot data set does not say what its numbers mean, so it needs --action-space.", *notes[:1]]))
+            raise AdpError(
+                " ".join(
+                    [
+                        "This LeRobot data set does not say what its numbers mean, so it needs --action-space.",
+                        *notes[:1],
+                    ]
+                )
+            )
         pieces = _steps(demo, _common_space(demo, space, found))
         lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
         if not pieces:

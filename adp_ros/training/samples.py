@@ -54,8 +54,8 @@ class SampleSource:
 
     def trained_on(self, held_out_rows: Array) -> TrainedOn:
         """The stored labels say what is held out, since a resumed run keeps the split that it began with."""
-        trained = {}
-        held_out = {}
+        trained: dict[str, str] = {}
+        held_out: dict[str, str] = {}
         first_row = 0
         for episode in self.episodes:
             side = held_out if held_out_rows[first_row] else trained

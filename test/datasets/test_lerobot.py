@@ -121,14 +121,13 @@ def test_a_foreign_data_set_is_listed_but_not_guessed_at(foreign, adp):
 @pytest.mark.parametrize(
     ("space", "change", "cure"),
     [
-        ({"rate_hz": 20.0}, None, "rate_hz: 10"),
         ({"gripper_closed": 0.5}, None, "Correct gripper_closed"),
         ({"linear_m_s_per_unit": 100.0}, None, "Correct its units"),
         ({}, lambda info: info["features"]["action"].update(shape=[6]), r"shape \[6\], and we need \[7\]"),
         ({}, lambda info: info["features"].pop("observation.state"), "proprio: none"),
         ({}, lambda info: info["features"].pop(WRIST), "which camera is the wrist view"),
         ({}, lambda info: info["features"].update(dict.fromkeys("ab", info["features"].pop(SCENE))), "the scene view"),
-        ({}, lambda info: info.update(codebase_version="v2.1"), "Convert an older one"),
+        ({}, lambda info: info.update(codebase_version="v4.0"), "update adp_ros"),
         ({}, lambda info: info.update(total_episodes=3), "2 of 3 episodes"),
         ({}, lambda info: info.pop("fps"), "info.json is missing or damaged"),
     ],

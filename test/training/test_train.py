@@ -103,7 +103,9 @@ def test_the_live_path_repeats_training_and_merged_is_base_plus_adapter(base, ep
         assert np.array_equal(pixels[None], augment.centred(batch.pixels))
         assert np.array_equal(proprio, batch.proprio.astype(np.float32)) and abs(proprio[0, 7]) < 1e-3
         assert batch.token_ids[0].tolist() == policy.text.token_ids(taught.instruction)
-        np.testing.assert_allclose(policy.action_quantiles.restore(batch.actions[0]), taught.actions[step:][:8], atol=1e-6)
+        np.testing.assert_allclose(
+            policy.action_quantiles.restore(batch.actions[0]), taught.actions[step:][:8], atol=1e-6
+        )
         with torch.autocast("cpu", enabled=dtype == "bfloat16"):
             trained = predict(recipe.model, batch, augment.centred(batch.pixels))
         np.testing.assert_allclose(normalised(policy, live), trained[0].detach(), atol=tolerance)

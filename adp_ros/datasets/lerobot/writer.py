@@ -14,10 +14,10 @@ import yaml
 from adp_ros import jpeg
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.poses import Array
-from adp_ros.datasets.lerobot.media import CODEC, PIXELS, VideoWriter
-from adp_ros.datasets.lerobot.reader import CORRECTION, RECORDED, SOURCE, SPACE
 from adp_ros.datasets.lerobot.catalogue import INFO, TASKS, VERSION
 from adp_ros.datasets.lerobot.features import ACTION, IMAGES, STATE
+from adp_ros.datasets.lerobot.media import CODEC, PIXELS, VideoWriter
+from adp_ros.datasets.lerobot.reader import CORRECTION, RECORDED, SOURCE, SPACE
 from adp_ros.datasets.lerobot.statistics import LEVELS, count_levels, of_numbers, of_pictures
 from adp_ros.datasets.sources import progress
 from adp_ros.datasets.steps import Steps, read_with_notes
