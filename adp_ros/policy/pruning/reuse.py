@@ -6,10 +6,10 @@ The idea is VLA-Cache's (Xu et al., arXiv 2502.02175). docs/reuse.md describes o
 import torch
 from torch import Tensor
 
-from adp_ros.policy.llama import LayerStore
 from adp_ros.policy.model import Model
 from adp_ros.policy.pruning import PruningCall, PruningMethod
 from adp_ros.policy.shape import ACTION_TOKENS, ACTION_VALUES, Shape
+from adp_ros.policy.store import LayerStore
 
 # A diagonal through the chunk's steps and values. These 7 of the 56 read-out rows choose as well as all do.
 SAMPLED_QUERIES = slice(None, None, ACTION_VALUES + 1)
@@ -33,6 +33,8 @@ class Reuse(PruningMethod):
         head_width = shape.width // shape.heads
         self.keys = model.llama.embed_tokens.new_zeros(shape.layers, 1, shape.heads, length, head_width)
         self.values = torch.zeros_like(self.keys)
+        self.is_visual = self.keys.new_zeros(length, 1)
+        self.is_visual[1 : 1 + len(self.tokens)] = 1
 
     def select(self, call: PruningCall) -> Tensor:
         """The views share one budget, so a camera that moves gets more of it."""
@@ -45,7 +47,8 @@ class Reuse(PruningMethod):
     def run_llm(self, call: PruningCall, kept: Tensor | None) -> Tensor:
         x, rows, table = call.rows_in_place(kept)
         queries = torch.empty_like(self.keys[:, :, :, :ACTION_TOKENS])
-        stores = [LayerStore(rows, *parts) for parts in zip(self.keys, self.values, queries, strict=True)]
+        is_visual = None if kept is None else self.is_visual
+        stores = [LayerStore(rows, *parts, is_visual) for parts in zip(self.keys, self.values, queries, strict=True)]
         states: Tensor = call.model.llama(x, table, stores)
         self.attention = _mean_attention(queries[:, :, :, SAMPLED_QUERIES], self.keys)[1 : 1 + len(call.visual)]
         return states
