@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from adp_ros.cli.options import MODEL, add_settings, given_settings
+from adp_ros.cli.options import MODEL, add_settings, count, given_settings
 from adp_ros.errors import AdpError
 from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import resolve
@@ -22,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--gate",
         help=f"when to prune: {', '.join(GATES.ours)} or FILE.py:Name "
         "(default: off, or guarded with --keep or --pruning)",
+    )
+    parser.add_argument("--views", type=int, choices=(1, 2), help="for a checkpoint without an action space")
+    parser.add_argument(
+        "--clients",
+        type=count,
+        help="how many get pruned calls at one time (default: 4 if the pruning method keeps state, else 256)",
     )
     add_settings(parser, *MODEL, "keep", "pruning")
 
@@ -49,7 +55,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
         PRUNING_METHODS.load(settings.pruning)
         policy = Policy.from_settings(settings)
-        app = make_app(PolicyServer(policy, settings))
+        app = make_app(PolicyServer(policy, settings, options.clients, options.views))
         gc.freeze()  # Later collections then skip the model's objects, and do not delay a request.
         print(f"Ready on {policy.device}, gate {settings.gate}: {url}/act{access.token_hint()}", file=sys.stderr)
         web.run_app(

@@ -14,6 +14,7 @@ from adp_ros.web.serve.server import PolicyServer
 from adp_ros.web.serve.uploads import UploadReader
 
 MAX_WAITING = 16
+URL_FIELDS = ("client", "episode")  # OFT's client can give these with no change to its code
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +41,19 @@ class ActRoutes:
             raise web.HTTPServiceUnavailable(text=f"{MAX_WAITING} requests are waiting already. Send fewer at once.")
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self._model_thread.submit(self._answer, body, request.remote or ""))
+            labels = {key: request.query[key] for key in URL_FIELDS if key in request.query}
+            answer = self._model_thread.submit(self._answer, body, labels, request.remote or "", time.monotonic())
+            return await asyncio.wrap_future(answer)
         finally:
             self._waiting -= 1
 
     async def health(self, _: web.Request) -> web.Response:
         return web.json_response({"status": "ok", "waiting": self._waiting, **self._server.about()})
 
-    def _answer(self, body: bytes, address: str) -> web.Response:
+    def _answer(self, body: bytes, labels: dict[str, str], address: str, arrived_s: float) -> web.Response:
         fields, encoded = wire.read_body(body)
         try:
-            prediction, reason = self._server.act(fields, address, time.monotonic())
+            prediction, reason = self._server.act(fields | labels, address, arrived_s)
         except AdpError:
             raise
         except (Exception, SystemExit) as error:

@@ -1,7 +1,7 @@
 """From a request's fields to actions, with a gate and a session of the policy for each client."""
 
+import hashlib
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 from adp_ros import assembly
@@ -12,15 +12,12 @@ from adp_ros.policy import Policy, Prediction, Session
 from adp_ros.policy.policy import MAX_VIEWS
 from adp_ros.settings import Settings
 from adp_ros.web.serve import wire
-from adp_ros.web.serve.client_gate import ClientGate, needs_state
+from adp_ros.web.serve.client_gate import needs_state
+from adp_ros.web.serve.clients import Caller, Clients
 
-MAX_CLIENTS = 256
 MAX_NAME_CHARACTERS = 200
-NEW_EPISODE_S = 10.0  # of silence
 WARM_UP_FRAME_SIZE = (224, 224)  # what OFT's clients send
 WARM_UP_INSTRUCTION = "take action"
-
-ClientKey = tuple[str, str, str]  # the address, the `client` field and the instruction
 
 logger = logging.getLogger(__name__)
 
@@ -29,32 +26,33 @@ class ServerError(Exception):
     """The gate, the pruning method or the model failed. Unlike an AdpError, this is not the request's fault."""
 
 
-@dataclass
-class Client:
-    """What is remembered of one robot's episode. The gate and the session begin and end together."""
-
-    gate: ClientGate
-    session: Session
-    asked_s: float
-
-
 class PolicyServer:
     """One thread at a time may call `warm_up` and `act`."""
 
-    def __init__(self, policy: Policy, settings: Settings) -> None:
+    def __init__(
+        self, policy: Policy, settings: Settings, max_clients: int | None = None, views: int | None = None
+    ) -> None:
+        """`views` is how many the model takes. Without it or an action space, each request decides."""
+        space = policy.action_space
+        if space and views not in (None, len(space.views)):
+            raise AdpError(f"The action space has the views: {', '.join(space.views)}. Leave --views out.")
+        self._views = len(space.views) if space else views
         self._policy = policy
         self._settings = settings
         self._keeps = assembly.keeps_in_use(settings, policy.action_space)
         self._gate_needs_state = needs_state(assembly.make_gate(settings))
         self._code_in_use = assembly.code_in_use(settings)  # A file that is edited later is not what runs.
-        self._clients: dict[ClientKey, Client] = {}  # the least recently used first
+        self._clients = Clients(policy, settings, max_clients)
+        self._stateless_session = policy.session("adp")  # for full calls, which any client may share
         self._has_warned_of_state = False
 
     def warm_up(self) -> None:
         """So that the first client does not wait for the compiler."""
         space = self._policy.action_space
         instruction = space.instruction if space and space.instruction else WARM_UP_INSTRUCTION
-        self._policy.session().warm_up(instruction, self._keeps, WARM_UP_FRAME_SIZE)
+        self._policy.session().warm_up(instruction, self._keeps, WARM_UP_FRAME_SIZE, self._views)
+        if self._settings.pruning != "adp":
+            self._stateless_session.warm_up(instruction, [1.0], WARM_UP_FRAME_SIZE, self._views)
 
     def about(self) -> dict[str, Any]:
         space = self._policy.action_space
@@ -62,63 +60,37 @@ class PolicyServer:
             "fingerprint": self._policy.fingerprint,
             "device": str(self._policy.device),
             "views": space.views if space else None,
+            "clients": len(self._clients),
             **self._code_in_use,
         }
 
     def act(self, fields: dict[str, Any], address: str, now_s: float) -> tuple[Prediction, str]:
-        """The answer to a request, with the gate's reason."""
+        """The answer to a request, with the reason why it was pruned or not. `now_s` is when it arrived."""
         images = self._images(fields)
         instruction = _instruction(fields)
         proprio = self._proprio(fields)
         is_gated = self._settings.gate != "off"
         state = self._state(fields) if is_gated and self._gate_needs_state else proprio
-        key = (address, str(fields.get("client"))[:MAX_NAME_CHARACTERS], instruction)
+        caller = Caller(address, _label(fields, "client"), _label(fields, "episode"), instruction)
         try:
-            if is_gated:
-                return self._act_gated(key, images, instruction, proprio, state, now_s)
-            # No call is ever pruned, so nothing has to be remembered.
-            return self._predict(self._policy.session(), images, instruction, proprio, 1.0), "off"
+            reason = self._clients.why_not_remembered(caller, now_s) if is_gated else "off"
+            if reason:
+                return self._predict(self._stateless_session, images, instruction, proprio, 1.0, now_s), reason
+            client = self._clients.take(caller, now_s)
+            prune, reason = client.gate.decide(state)
+            keep = self._keeps[-1] if prune else 1.0
+            prediction = self._predict(client.session, images, instruction, proprio, keep, now_s)
+            client.gate.answered(prediction.actions)
         except AdpError as error:  # Every field has passed its check by now.
             raise ServerError(error) from error
-
-    def _act_gated(
-        self,
-        key: ClientKey,
-        images: list[Array],
-        instruction: str,
-        proprio: Array | None,
-        state: Array | None,
-        now_s: float,
-    ) -> tuple[Prediction, str]:
-        # The client is put back only after its answer, so one whose call fails halfway begins afresh.
-        client = self._clients.pop(key, None)
-        if client is None or now_s - client.asked_s > NEW_EPISODE_S:
-            client = self._new_client(now_s)
-        prune, reason = client.gate.decide(state)
-        keep = self._keeps[-1] if prune else 1.0
-        prediction = self._predict(client.session, images, instruction, proprio, keep)
-        client.gate.answered(prediction.actions)
-        client.asked_s = now_s
-        self._clients[key] = client
-        self._forget_old_clients(now_s)
-        return prediction, reason
-
-    def _new_client(self, now_s: float) -> Client:
-        gate = ClientGate(assembly.make_gate(self._settings), self._policy.action_space)
-        return Client(gate, self._policy.session(), now_s)
-
-    def _forget_old_clients(self, now_s: float) -> None:
-        """A pruning method may hold much memory for each, and a silent client would begin afresh anyway."""
-        for key, client in list(self._clients.items()):
-            if len(self._clients) > MAX_CLIENTS or now_s - client.asked_s > NEW_EPISODE_S:
-                del self._clients[key]
+        self._clients.put_back(client)
+        return prediction, prediction.refresh or reason
 
     def _images(self, fields: dict[str, Any]) -> list[Array]:
-        space = self._policy.action_space
         wrist_names = [name for name in fields if "wrist" in name]
-        if space and "wrist" not in space.views:  # OFT ignores them too, for a model with one view.
+        if self._views == 1:  # OFT ignores them too, for a model with one view.
             wrist_names = []
-        elif space and not wrist_names:  # The error then names the key that is missing.
+        elif self._views and not wrist_names:  # The error then names the key that is missing.
             wrist_names = ["wrist_image"]
         if len(wrist_names) >= MAX_VIEWS:
             listed = ", ".join(wrist_names)[:MAX_NAME_CHARACTERS]
@@ -143,12 +115,20 @@ class PolicyServer:
         return wire.vector("state", fields.get("state"), self._policy.shape.proprio_values or PROPRIO_VALUES)
 
     def _predict(
-        self, session: Session, images: list[Array], instruction: str, proprio: Array | None, keep: float
+        self, session: Session, images: list[Array], instruction: str, proprio: Array | None, keep: float, now_s: float
     ) -> Prediction:
         space = self._policy.action_space
         if space is None:
-            return session.predict(images, instruction, proprio, keep)
-        return session.predict(images, instruction, proprio, keep, space.view_weights, space.center_crop)
+            return session.predict(images, instruction, proprio, keep, stamp_s=now_s)
+        return session.predict(images, instruction, proprio, keep, space.view_weights, space.center_crop, now_s)
+
+
+def _label(fields: dict[str, Any], key: str) -> str:
+    """Empty if there is none. It is hashed to bound its size, since cutting it short could make two clients one."""
+    value = fields.get(key)
+    if value is None or value == "":
+        return ""
+    return hashlib.sha256(str(value).encode(errors="backslashreplace")).hexdigest()
 
 
 def _instruction(fields: dict[str, Any]) -> str:
