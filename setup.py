@@ -28,18 +28,21 @@ setup(
     description="Drive a Kinova Jaco2 with OpenVLA-OFT and ADP visual-token pruning, from ROS 2",
     python_requires=">=3.10",
     packages=find_packages(include=["adp_ros", "adp_ros.*"]),
-    package_data={"adp_ros.policy": ["bundled/*"], "adp_ros.web.console": ["*.html", "*.css", "*.js"]},
+    package_data={
+        "adp_ros.policy": ["bundled/*", "bundled/trained_on/*"],
+        "adp_ros.web.console": ["*.html", "*.css", "*.js"],
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/adp_ros"]),
         ("share/adp_ros", ["package.xml"]),
         *(
             (f"share/adp_ros/{folder}", glob(f"{folder}/*.*"))
-            for folder in ("config", "config/action_spaces", "launch", "urdf")
+            for folder in ("config", "config/action_spaces", "config/arms", "launch", "urdf")
         ),
     ],
     install_requires=[
         *(line for line in ROBOT_REQUIREMENTS if not line.startswith("#")),
-        "huggingface-hub>=0.30",
+        "huggingface-hub>=1.31",
         "peft>=0.18",
         "pybase64>=1.4",
         "safetensors>=0.4",

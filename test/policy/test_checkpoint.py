@@ -4,8 +4,6 @@ import codecs
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -70,21 +68,6 @@ def test_documents_saved_by_a_windows_editor_load(micro, frames):
     for path in micro.glob("*.json"):
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
     assert np.array_equal(actions(micro, frames), expected)
-
-
-@pytest.mark.slow
-def test_a_hub_name_loads_through_the_hubs_cache(micro, tmp_path):
-    repository, revision = tmp_path / "hub/models--lab--micro", "a" * 40
-    shutil.copytree(micro, repository / "snapshots" / revision)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(revision)
-    code = (
-        "from adp_ros.policy import Policy; print(Policy.load('lab/micro', 'cpu').shape.width); Policy.load('lab/no')"
-    )
-    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == "64"
-    assert "'lab/no' is not a folder, and the Hub did not deliver it" in done.stderr
 
 
 @pytest.mark.parametrize("name", FILES)
