@@ -27,6 +27,7 @@ from adp_ros.files import read_yaml
 FILE_NAME = re.compile(r"(?P<stem>.*?)(?P<split>\d*)\.(?P<storage>mcap|db3)(\.zstd)?", re.IGNORECASE)
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 CDR_HEADER_BYTES = 4  # the second of them is 1 for little-endian data
+LOSSES = "adp_ros/losses"  # the name of the MCAP metadata in which our recorder says what it could not store
 CUT_OFF = (McapError, struct.error, zstandard.ZstdError, sqlite3.DatabaseError, RuntimeError, KeyError)
 
 
@@ -71,6 +72,7 @@ class Bag:
         self.path = path
         self.topics: dict[str, str] = {}  # with their types; this and the notes fill as it is read
         self.notes: list[str] = []
+        self._losses = ""
         self._check_sums = check_sums
         self._files = _storage_files(path)
         if not self._files:
@@ -92,6 +94,8 @@ class Bag:
                 raise AdpError(f"Cannot read {file}: {error.strerror}.") from error
             except (*CUT_OFF, CRCValidationError):
                 self.notes.append(f"{file.name} was cut off or is damaged, and was read up to there.")
+        if self._losses:
+            self.notes.append(self._losses)
         if not count:
             raise AdpError(" ".join([f"'{self.path}' holds no message.", *self.notes]))
 
@@ -122,6 +126,8 @@ class Bag:
                 kind = schemas.get(record.schema_id, "")
                 channels[record.id] = (record.topic, kind)
                 self.topics[record.topic] = kind
+            elif isinstance(record, records.Metadata) and record.name == LOSSES:
+                self._losses = record.metadata.get("text", "")
 
     def _read_sqlite(self, file: Path) -> Iterator[Message]:
         has_write_ahead_log = file.with_name(f"{file.name}-wal").exists()

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from mcap.writer import CompressionType, Writer
 
-from adp_ros.bags.reader import types
+from adp_ros.bags.reader import LOSSES, types
 
 METADATA_VERSION = 5  # Humble's, which Jazzy reads too
 
@@ -34,6 +34,10 @@ class BagWriter:
         self._first_ns = min(self._first_ns, time_ns) if self._counts else time_ns
         self._last_ns = max(self._last_ns, time_ns)
         self._counts[topic] += 1
+
+    def note_losses(self, text: str) -> None:
+        """What the bag lacks, for whoever reads it. It replaces any earlier such note."""
+        self._mcap.add_metadata(LOSSES, {"text": text})
 
     def flush(self) -> None:
         self._mcap.flush()

@@ -1,6 +1,7 @@
 """Bags as rosbag2 stores them, and as crashes leave them."""
 
 import shutil
+from array import array
 
 import pytest
 import yaml
@@ -8,6 +9,8 @@ import zstandard
 from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 
+from adp_ros.bags.losses import Losses
+from adp_ros.bags.rates import rate
 from adp_ros.bags.reader import Bag, types
 from adp_ros.bags.writer import BagWriter
 from adp_ros.errors import AdpError
@@ -91,3 +94,45 @@ def test_rosbag2s_own_bags(adp, shared, name):
     expected = {t["topic_metadata"]["name"]: t["message_count"] for t in listed["topics_with_message_count"]}
     counts = {topic: found["count"] for topic, found in adp("profile", folder)["topics"].items()}
     assert {topic: counts.get(topic, 0) for topic in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "times_s",
+    [
+        [0] * 20 + [500 + i / 50 for i in range(100)],  # before the first /clock
+        [0] * 20 + [1.7e9 + i / 50 for i in range(100)],  # a bag that is played with --clock
+        [1.7e9 + i / 50 for i in range(20)] + [3 + i / 50 for i in range(100)],  # the wall clock, until /clock comes
+        [3 + i / 50 for i in range(20)] + [1.7e9 + i / 50 for i in range(100)],
+        [1 + i % 100 / 50 for i in range(300)],  # a simulator that is reset
+        [5 + (i ^ 1) / 50 for i in range(100)],  # stored out of order
+    ],
+)
+def test_simulated_time_gives_the_true_rate(times_s):
+    found = rate(array("q", [round(time_s * 1e9) for time_s in times_s]))
+    assert found == pytest.approx({"count": len(times_s), "rate_hz": 50, "jitter_ms": 0}, abs=0.01)
+
+
+def test_a_pause_lowers_the_rate_and_a_clock_that_never_ran_gives_none():
+    assert rate(array("q", [10**9, 2 * 10**9, 101 * 10**9]))["rate_hz"] == pytest.approx(0.02)
+    assert rate(array("q", [0, 0]))["rate_hz"] == rate(array("q"))["rate_hz"] == 0
+
+
+def test_the_newest_count_of_losses_is_a_note_of_the_bag_however_it_ends(tmp_path):
+    losses, writer = Losses(), BagWriter(tmp_path)
+    for number in (7, 8, 9, 1, 2):  # a late start and a restarted publisher lose nothing
+        losses.received("chunk", number)
+        losses.flushed(100 + number / 10)
+    assert losses.text() == ""
+    losses.flushed(102.9)
+    assert "stored nothing for up to 2.7 s" in losses.text()
+    for number in (5, 9):
+        losses.received("chunk", number)
+        writer.write("/t", STRING, number, text(number))
+        writer.note_losses(losses.text())
+        writer.flush()
+    for ending in (lambda: None, writer.close):
+        ending()
+        bag = Bag(tmp_path, check_sums=True)
+        assert len(list(bag)) == 2 and "(5 on chunk)" in bag.notes[-1] and "2 on" not in str(bag.notes)
+    with AnyReader([tmp_path]) as reader:
+        assert len(list(reader.messages())) == 2
