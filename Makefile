@@ -2,8 +2,11 @@ PYTHON ?= python3
 SEEDS ?= 0 1 2
 VENV_PYTHON := .venv/bin/python
 PIP := $(VENV_PYTHON) -m pip
+# An NVIDIA card shows as a device, through WSL, or by its PCI vendor even before it has a driver.
+NVIDIA := $(wildcard /dev/nvidia* /usr/lib/wsl/lib/libcuda*)$(shell grep -ls 0x10de /sys/bus/pci/devices/*/vendor)
+TORCH_BUILD ?= $(if $(NVIDIA),cuda,cpu)
 # Sourcing ROS, or leaving it, changes which rclpy the venv should use.
-READY := .venv/ready-$(or $(ROS_DISTRO),no-ros)$(ROLE:%=-%)
+READY := .venv/ready-$(TORCH_BUILD)-$(or $(ROS_DISTRO),no-ros)$(ROLE:%=-%)
 # ROLE=robot leaves out the model's packages and the tests'.
 REQUIREMENTS := $(if $(filter robot,$(ROLE)),-c requirements/pins.txt -r requirements/robot.txt setuptools,-r requirements/pins.txt)
 # The pytest plugins of a ROS install are written for an older pytest.
@@ -48,6 +51,9 @@ $(READY): $(wildcard requirements/*.txt) setup.py
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(call apt,python3-venv)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	rm -f .venv/ready-*
+ifneq ($(ROLE),robot)
+	$(VENV_PYTHON) requirements/prepare_torch.py $(TORCH_BUILD)
+endif
 ifdef ROS_DISTRO
 	$(PIP) uninstall -qqq -y -r requirements/ros.txt
 	$(PIP) install -q --prefer-binary $(REQUIREMENTS)

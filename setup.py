@@ -9,6 +9,7 @@ from setuptools.command.install import install
 # `colcon build --symlink-install` runs a link to this file from its build folder, which holds little of the checkout.
 CHECKOUT = Path(__file__).resolve().parent
 ROBOT_REQUIREMENTS = (CHECKOUT / "requirements" / "robot.txt").read_text(encoding="utf-8").splitlines()
+PINS = (CHECKOUT / "requirements" / "pins.txt").read_text(encoding="utf-8").splitlines()
 
 
 class InstallAndNoteCheckout(install):
@@ -54,6 +55,8 @@ setup(
     extras_require={
         # Third-party builds of Jazzy, for machines without a ROS install.
         "ros": ["ros-jazzy-rclpy==7.1.6", "ros-jazzy-common-interfaces==5.3.6", "ros-jazzy-rmw-fastrtps-cpp==8.4.3"],
+        # torch without CUDA, which only PyTorch's own index has.
+        "cpu": [f"{line}+cpu" for line in PINS if line.startswith("torch==")],
         "lerobot": ["av>=15", "pyarrow>=25"],
         "test": [
             *("adp_ros[lerobot]", "json-numpy", "mypy", "playwright", "pytest", "pytest-xdist", "requests", "ruff"),

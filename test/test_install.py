@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -84,3 +85,29 @@ def test_setup_runs_through_a_link_as_colcons_symlink_install_runs_it(source, tm
     env["PYTHONPATH"] = str(build)
     printed = subprocess.check_output([sys.executable, "-c", code], env=env, cwd=tmp_path, text=True)
     assert printed.splitlines() == [str(source), str(source / ".venv/bin/python")]
+
+
+@pytest.mark.parametrize(
+    ("build", "installed", "answers", "commands"),
+    [
+        ("cpu", "", [True], ["install"]),
+        ("cpu", "", [False, True], ["install", "install from the index"]),
+        ("cpu", "", [False, False], ["install", "install from the index"]),
+        ("cpu", "2.0.0+cpu", [True], ["install"]),
+        ("cpu", "2.0.0", [], []),
+        ("cuda", "", [], []),
+        ("cuda", "2.0.0+cu126", [], []),
+        ("cuda", "2.0.0+cpu", [True], ["uninstall"]),
+    ],
+)
+def test_setup_takes_the_small_torch_only_where_no_gpu_loses_by_it(capsys, build, installed, answers, commands):
+    prepare, ran = runpy.run_path(str(ROOT / "requirements/prepare_torch.py"))["prepare"], []
+
+    def pip(*arguments):
+        assert arguments[0] == "uninstall" or arguments[2].endswith("+cpu")
+        ran.append(arguments[0] + " from the index" * ("--index-url" in arguments))
+        return answers[len(ran) - 1]
+
+    prepare.__globals__["pip"] = pip
+    prepare(build, installed)
+    assert ran == commands and ("larger build" in capsys.readouterr().out) == (answers == [False, False])

@@ -26,10 +26,11 @@ from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.policy import Policy, Session
 from adp_ros.settings import resolve
-from adp_ros.web.serve import server, wire
+from adp_ros.web.serve import clients, server, uploads, wire
 from adp_ros.web.serve.app import make_app
 from adp_ros.web.serve.client_gate import ClientGate, needs_state
-from adp_ros.web.serve.server import NEW_EPISODE_S, PolicyServer
+from adp_ros.web.serve.clients import NEW_EPISODE_S
+from adp_ros.web.serve.server import PolicyServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -77,12 +78,15 @@ def array(dtype="|u1", shape=(1, 1, 3), data=b"abc"):
 
 def test_each_bad_field_is_named(url, body):
     bad = {
-        "instruction": [None, "", 7, "x" * 501, "\ud800"],
-        "state": [None, "1", np.zeros(7), np.full(8, np.nan), [10**400] * 8, [[0]] * 8, array("<U1")],
+        "instruction": [None, "", 7, "x" * 501, "\0"],
+        "state": [
+            *(None, "1", np.zeros(7), np.full(8, np.nan), [10**400] * 8, [[0]] * 8, array("<U1"), np.zeros((8, 1))),
+            *(np.zeros((2, 8)), np.float32(0), [np.float32("nan")] * 8, [], [np.zeros(4)] * 2),
+        ],
         "full_image": [
             *(None, [[[0, 0, 0]]], np.zeros((8, 8, 3)), np.zeros((8, 8), np.uint8), np.zeros((0, 8, 3), np.uint8)),
             *(array("|O", [1], pickle.dumps(print)), array([["a", "|O"]]), array("V3"), array(shape=(10**9, 10**9, 3))),
-            *(array(shape=(-1, 1, 3)), array(data=b"ab"), array() | {"__numpy__": "é!"}, np.zeros((9000, 1, 3), "u1")),
+            *(array(shape=(1.0, 1, 3)), array(data=b"ab"), array() | {"__numpy__": "é!"}, np.zeros((9000, 1, 3), "u1")),
         ],
         "encoded": ["{}"],
     }
@@ -90,16 +94,73 @@ def test_each_bad_field_is_named(url, body):
         for value in values:
             reply = post(url, body | {name: value})
             assert reply.status_code == 400 and name in reply.json()["error"], (name, value)
-    for data in (b"", b"\xff\xfe\x00", b"[]", b"[" * 100_000, b'{"encoded": 1}', b'{"encoded": "["}'):
+    for data in (b"", b"\xff\xfe\x00", b"[]", b"[" * 100_000, b'{"encoded": 1}', b'{"encoded": "["}', b'"\\ud800"'):
         assert requests.post(f"{url}/act", data=data).status_code == 400
     assert "top level" in post(url, {"observation": body}).json()["error"]
     assert post(url, body).ok
+
+
+def test_every_way_of_writing_a_body_that_deploy_py_takes_gives_the_same_actions(url, body):
+    state = np.array([0, -0.5, 0.25, 3, 0, 0, 1, 1])
+    body = body | {"state": state, "depth": np.array(["a"]), "pose": float("nan")}
+    expected = post(url, body).text
+    states = [state[None], [state.tolist()], [state], list(state.astype("f4")), state.astype(">f2")]
+    states += [[*state[:6], True, np.True_], array("float64", [-1], state.tobytes()) | {"shape": 8}]
+    image = array("uint8", (-1, 640, 3)) | {"__numpy__": base64.encodebytes(body["full_image"].tobytes()).decode()}
+    for change in [*({"state": value} for value in states), {"full_image": image}]:
+        assert post(url, body | change).text == expected, change
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert requests.post(f"{url}/act/", data=json_numpy.dumps(body).encode(encoding)).text == expected
+
+
+def test_stalled_uploads_hold_bounded_memory_block_nobody_and_end_quietly(micro, body, monkeypatch, caplog):
+    data = json_numpy.dumps(body)
+    monkeypatch.setattr(uploads, "MAX_HELD_BYTES", 2 * len(data))
+    held_bytes, read = [], uploads.UploadReader.read
+    monkeypatch.setattr(uploads.UploadReader, "read", lambda self, *given: readers.append(self) or read(self, *given))
+    readers = []
+    app = make_app(PolicyServer(Policy.load(micro, "cpu"), resolve({"gate": "off"})))
+
+    async def stall(port):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        head = f"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
+        writer.write((head + data[:-9]).encode())
+        return reader, writer
+
+    async def until(condition):
+        while not condition():
+            held_bytes.extend(reader.held_bytes for reader in readers[:1])
+            await asyncio.sleep(0.001)
+
+    async def scenario():
+        async with TestClient(TestServer(app)) as client:
+            stalled = []
+            for count in range(1, 9):
+                stalled.append(await stall(client.port))
+                await until(lambda: len(readers) == count and readers[0].held_bytes % (len(data) - 9) == 0)  # noqa: B023
+            await until(lambda: readers[0].held_bytes == 2 * (len(data) - 9))
+            assert (await client.post("/act", data=data)).status == 200
+            stalled[0][1].write(data[-9:].encode())
+            assert b" 503 " in await stalled[0][0].readline()
+            for _, writer in stalled:
+                writer.transport.abort()
+            await until(lambda: readers[0].held_bytes == 0)
+            monkeypatch.setattr(uploads, "MAX_UPLOAD_S", 0.05)
+            reader, writer = await stall(client.port)
+            assert b" 408 " in await reader.readline() and readers[0].held_bytes == 0
+            writer.transport.abort()
+
+    asyncio.run(asyncio.wait_for(scenario(), 30))
+    assert len(data) < max(held_bytes) <= 2 * len(data) and "Traceback" not in caplog.text
 
 
 def test_an_oversize_body_is_refused_unread(url):
     with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=10) as connection:
         connection.sendall(b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999999\r\n\r\n")
         assert b" 413 " in connection.recv(4096)
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=10) as connection:
+        connection.sendall(b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: x\r\n\r\n")
+        assert b" 400 " in connection.recv(4096)  # `serving` checks that the log has no traceback
     assert requests.post(f"{url}/act", data=iter([bytes(1 << 20)] * 25)).status_code == 413
 
 
@@ -150,18 +211,19 @@ def test_the_papers_gate_needs_no_state():
     assert not needs_state(Gate.preset("paper")) and reasons == ["warm_up", "warm_up", "coarse", "fine"]
 
 
-def test_each_client_has_its_own_session_which_a_pause_or_a_crowd_ends_with_its_gate(micro, frames, monkeypatch):
+def test_each_client_has_its_own_session_which_a_pause_ends_and_a_crowd_does_not(micro, frames, monkeypatch):
     policy, used = Policy.load(micro, "cpu"), []
     predict = Session.predict
-    monkeypatch.setattr(Session, "predict", lambda self, *given: used.append(self) or predict(self, *given))
-    monkeypatch.setattr(server, "MAX_CLIENTS", 2)
+    monkeypatch.setattr(Session, "predict", lambda self, *given, **more: used.append(self) or predict(self, *given))
+    monkeypatch.setattr(clients, "MAX_CLIENTS", 2)
     served = PolicyServer(policy, resolve({"gate": "paper"}))
     fields, _ = wire.read_body(json_numpy.dumps({"full_image": frames[0], "instruction": "cube on plate"}).encode())
     later_s = 5 + NEW_EPISODE_S
     calls = [("a", 0), ("b", 1), ("a", 2), ("b", 3), ("a", 4), *((client, later_s) for client in "aabca")]
     reasons = [served.act(fields | {"client": client}, "", now_s)[1] for client, now_s in calls]
-    assert [used.index(session) for session in used] == [0, 1, 0, 1, 0, 5, 5, 7, 8, 9]
-    assert [i for i, reason in enumerate(reasons) if reason == "warm_up"] == [0, 1, 2, 3, 5, 6, 7, 8, 9]
+    assert [used.index(session) for session in used] == [0, 1, 0, 1, 0, 5, 5, 7, 8, 5]
+    assert [i for i, reason in enumerate(reasons) if reason == "warm_up"] == [0, 1, 2, 3, 5, 6, 7]
+    assert reasons[8] == "crowded"
 
 
 @pytest.mark.parametrize(
@@ -194,7 +256,10 @@ def test_the_examples_are_served_and_health_names_them(body, tmp_path):
     gate = f"gate:={EXAMPLES}/travel_gate.py:TravelGate"
     pruning = f"pruning:={EXAMPLES}/pruning_method.py:MostChanged"
     with serving("--action-space", tmp_path / "open.yaml", gate, pruning) as url:
-        replies = [post(url, body | {"state": STATE + np.eye(8)[0] * x_m}) for x_m in (0, 0.08, 0.09)]
+        replies = [
+            post(url, body | {"state": STATE + np.eye(8)[0] * x_m}, params={"client": "a"}) for x_m in (0, 0.08, 0.09)
+        ]
+        assert post(url, body).headers["X-Reason"] == "unnamed"
         health = requests.get(f"{url}/health").json()
     seen = [(reply.headers["X-Pruned"], reply.headers["X-Reason"]) for reply in replies]
     assert seen == [("false", "warm_up"), ("true", "fast"), ("false", "slow")]
@@ -248,6 +313,11 @@ def test_views_come_from_the_request(micro, frames):
     )
     with pytest.raises(AdpError, match="left_wrist, right_wrist"):
         ask(full_image=frames[0], left_wrist=frames[1], right_wrist=frames[1])
+    served = PolicyServer(policy, resolve({"gate": "off"}), views=1)
+    assert np.array_equal(ask(full_image=frames[0], wrist_pose=[1], my_wrist=frames[1]), ask(full_image=frames[0]))
+    served = PolicyServer(policy, resolve({"gate": "off"}), views=2)
+    with pytest.raises(AdpError, match="wrist_image is missing"):
+        ask(full_image=frames[0])
 
 
 @pytest.mark.slow

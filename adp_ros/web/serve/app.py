@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from adp_ros.errors import AdpError
 from adp_ros.web import access
@@ -21,10 +22,16 @@ logger = logging.getLogger(__name__)
 
 def make_app(server: PolicyServer) -> web.Application:
     """Returns once the model is warm."""
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     routes = ActRoutes(server)
     app = web.Application(middlewares=[access.guard()])
     app.add_routes([web.post("/act", routes.act), web.post("/act/", routes.act), web.get("/health", routes.health)])
     return app
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A client that sends broken HTTP is told so in the reply, and our log needs no traceback of it."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class ActRoutes:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.jpeg import MAX_FRAME_SIDE
 
-NUMBER_DTYPE = re.compile(r"[<>|=]?(f[248]|[iu][1248]|b1|B|f|d)|u?int(8|16|32|64)|float(16|32|64)?|double|bool")
+NUMBER_KINDS = "biuf"  # of NumPy's types: booleans, integers and floats
+PLAIN_DTYPE = re.compile(r"[<>|=]?\w{1,12}")
 MAX_NUMBER = 1e300  # A larger JSON integer may not fit a float.
 MAX_QUOTED_CHARACTERS = 40
 
@@ -45,13 +47,15 @@ def image(name: str, value: object) -> Array:
 
 def vector(name: str, value: object, length: int) -> Array:
     """An array or a list, which may be wrapped as a batch of one."""
-    while isinstance(value, list) and len(value) == 1:
+    while isinstance(value, list) and len(value) == 1 and isinstance(value[0], list | dict):
         value = value[0]
     if isinstance(value, list) and len(value) != length:
-        raise AdpError(f"{name} must be {length} finite numbers; it has {len(value)} items.")
+        raise AdpError(f"{name} must be {length} numbers; it has {len(value)} items.")
     values = np.array([_number(name, item) for item in value]) if isinstance(value, list) else _array(name, value)
-    if values.shape[-1:] != (length,) or values.size != length or not np.isfinite(values).all():
-        raise AdpError(f"{name} must be {length} finite numbers; it has shape {values.shape}.")
+    if values.shape[-1:] != (length,) or values.size != length:
+        raise AdpError(f"{name} must be {length} numbers; it has shape {values.shape}.")
+    if not np.isfinite(values).all():
+        raise AdpError(f"{name} must be finite; it is {values.tolist()}. Check the robot's sensors.")
     return values.reshape(length).astype(float)
 
 
@@ -83,14 +87,20 @@ def _object(name: str, text: bytes | str) -> dict[str, Any]:
     return fields
 
 
+def _number_dtype(name: str, text: object) -> np.dtype[Any]:
+    if isinstance(text, str) and PLAIN_DTYPE.fullmatch(text):
+        with suppress(TypeError, ValueError):
+            if np.dtype(text).kind in NUMBER_KINDS:
+                return np.dtype(text)
+    raise AdpError(f"{name} has dtype {_quoted(text)}. Send integers or floats.")
+
+
 def _array(name: str, value: object) -> Array:
     if value is None:
         raise AdpError(f"{name} is missing. Put it at the top level of the body.")
     if not isinstance(value, dict) or not isinstance(value.get("__numpy__"), str):
         raise AdpError(f"{name} must be a NumPy array of numbers. Call json_numpy.patch() before sending it.")
-    dtype = value.get("dtype")
-    if not isinstance(dtype, str) or not NUMBER_DTYPE.fullmatch(dtype):
-        raise AdpError(f"{name} has dtype {_quoted(dtype)}. Send integers or floats.")
+    dtype = _number_dtype(name, value.get("dtype"))
     try:
         data = pybase64.b64decode(value["__numpy__"])  # It skips line breaks, as json-numpy does.
     except ValueError as error:
