@@ -1,6 +1,6 @@
 """`make setup` runs this before it installs the pins: `python requirements/prepare_torch.py cpu|cuda`.
 
-PyPI's torch brings gigabytes of CUDA libraries. The CPU build satisfies the same pin, so once it is there, they stay out.
+PyPI's torch brings gigabytes of CUDA libraries. The CPU build satisfies the same pin, and so keeps them out.
 """
 
 import os
