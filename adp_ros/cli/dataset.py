@@ -1,9 +1,11 @@
-"""Inspect recorded demonstrations, or export them as a LeRobot v3 data set."""
+"""Inspect, review and edit recorded demonstrations, or export them as a LeRobot v3 data set."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from adp_ros.cli import dataset_edit
 from adp_ros.cli.options import path_option
 from adp_ros.display import tables
 from adp_ros.errors import AdpError
@@ -18,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     info.add_argument(
         "--sheet", type=path_option, help="a new .jpg or .png file (default: DIR/contact_sheet.jpg, redrawn)"
     )
+    view = _add_job(jobs, "view", "Serve a page on which to play, trim, relabel and withdraw the episodes.")
+    view.add_argument("--console", default="127.0.0.1", help="where it listens, as HOST, PORT or HOST:PORT")
+    dataset_edit.add_jobs(partial(_add_job, jobs))
     export = _add_job(jobs, "export", "Write the steps that training uses as a LeRobot v3 data set.")
     export.add_argument("place", type=path_option, nargs="?", metavar="OUT", help="the same as --out")
     export.add_argument("--out", type=path_option, help="a new or empty folder")
@@ -36,6 +41,7 @@ def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.control.action_space import ActionSpace
+    from adp_ros.datasets.catalogue import Catalogue
     from adp_ros.datasets.review import review
     from adp_ros.datasets.sources import need_lerobot_extra
 
@@ -43,7 +49,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     if options.job == "info":
         if options.sheet:
             _check_sheet(options.sheet)
-        return review(options.folder, space, options.sheet)
+        return review(Catalogue(options.folder, space), space, options.sheet)
+    if options.job == "view":
+        from adp_ros.web.console.viewer import serve
+
+        return serve(Catalogue(options.folder, space), options.console)
+    if options.job in dataset_edit.JOBS:
+        return dataset_edit.run(options, Catalogue(options.folder, space))
 
     if bool(options.out) == bool(options.place):
         raise AdpError("Name one folder to write: adp dataset export DIR --out OUT")
@@ -60,20 +72,22 @@ def _check_sheet(path: Path) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if "done" in result:
+        return _lines(result["done"])
     if "out" in result:
         written = f"Wrote {_counts(result)} and {result['megabytes']:.1f} MB to {result['out']}."
         return _lines([*result["notes"], written])
     paragraphs = []
-    if result["episodes"]:
+    if result["readable"]:
         paragraphs.append(_episode_table(result["list"]))
-        paragraphs.append(_instruction_table(result["instructions"]))
+        paragraphs.append(_task_table(result["tasks"]))
     if result["action_ranges"]:
         paragraphs.append(_range_table(result["action_ranges"], axes_are_known=bool(result["action_space"])))
     paragraphs.append(_summary(result))
     if result["wrong"]:
         wrong = [f"  {name}: {'; '.join(reasons)}" for name, reasons in result["wrong"].items()]
         paragraphs.append(_lines(["These look wrong:", *wrong]))
-    elif result["episodes"]:
+    elif result["readable"]:
         paragraphs.append("No episode looks wrong.")
     return "\n\n".join(paragraphs)
 
@@ -96,9 +110,11 @@ def _episode_table(entries: list[dict[str, Any]]) -> str:
     return tables.as_text(rows)
 
 
-def _instruction_table(counts: dict[str, int]) -> str:
-    rows = [[instruction, str(count)] for instruction, count in counts.items()]
-    return tables.as_text([["Instruction", "episodes"], *rows])
+def _task_table(tasks: dict[str, dict[str, int]]) -> str:
+    rows = [["Instruction", "successes", "failures"]]
+    for instruction, counts in tasks.items():
+        rows.append([instruction or "(none)", str(counts["successes"]), str(counts["failures"])])
+    return tables.as_text(rows)
 
 
 def _range_table(ranges: dict[str, list[float]], axes_are_known: bool) -> str:
@@ -112,10 +128,12 @@ def _range_table(ranges: dict[str, list[float]], axes_are_known: bool) -> str:
 
 def _summary(result: dict[str, Any]) -> str:
     lines = [f"{_counts(result)} to learn from."]
-    if result["episodes"]:
+    if result["readable"]:
         size = f"{result['minutes']:.1f} min in {result['megabytes']:.1f} MB"
         lines.append(f"{size}, {result['megabytes_per_minute']:.1f} MB a minute.")
         lines.append(f"Idle: {_percent(result['idle_share'])}. Gaps: {result['gaps']}.")
+    if result["withdrawn"]:
+        lines.append(f"Withdrawn: {', '.join(Path(name).name for name in result['withdrawn'])}")
     if result["contact_sheet"]:
         lines.append(f"Contact sheet: {result['contact_sheet']}")
     return _lines(lines + result["notes"])

@@ -33,6 +33,10 @@ class Demo:
     outcome: str = "success"
     correction: bool = False
 
+    @property
+    def step_s(self) -> float:
+        return self.duration_s / len(self.frame_indices)
+
     def pieces(self) -> list[Array]:
         """The steps to learn from, in runs that a chunk may span.
 

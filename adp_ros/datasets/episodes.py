@@ -10,20 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from mcap.reader import SeekingReader
-
-from adp_ros.bags.reader import CUT_OFF, Message, types
+from adp_ros.bags.reader import types
 from adp_ros.bags.writer import BagWriter
+from adp_ros.datasets.indexed_bag import IndexedBag
 from adp_ros.errors import AdpError
 from adp_ros.files import sync
 from adp_ros.ros import topics
 
 FORMAT = 1
 NAME = re.compile(r"episode_(\d+)")
+WITHDRAWN_NAME = re.compile(r"(episode_\d+)_\d+")  # with the time, since its number may be used again
 OPEN = ".open"  # the folder for episodes that are being written
 WITHDRAWN = "withdrawn"  # the folder for those that were taken back
 ABOUT_KIND = "std_msgs/msg/String"
-ABOUT_SUFFIX = f"/{topics.EPISODE}"  # of that topic, under any namespace
 
 
 class Misread(AdpError):
@@ -59,9 +58,7 @@ class EpisodeWriter:
         bag = self._folder / "episode"
         sync(*bag.iterdir(), bag)
         with _locked(self._dataset / OPEN):
-            taken = [_number(path) for path in self._dataset.iterdir() if NAME.fullmatch(path.name)]
-            number = max(taken, default=-1) + 1
-            episode = bag.rename(self._dataset / f"episode_{number:06d}")
+            episode = bag.rename(_next_place(self._dataset))
         sync(self._dataset)
         self.discard()
         return episode
@@ -74,20 +71,26 @@ class EpisodeWriter:
 
 
 def saved(dataset: Path) -> list[Path]:
-    found = [path for path in dataset.glob("episode_*") if NAME.fullmatch(path.name) and path.is_dir()]
-    return sorted(found, key=_number)
+    return _folders(dataset, NAME)
 
 
-def about(episode: Path) -> dict[str, Any]:
-    """What the `episode` topic says. The bag's index leads to it, so no frame is read."""
+def withdrawn(dataset: Path) -> list[Path]:
+    return _folders(dataset / WITHDRAWN, WITHDRAWN_NAME)
+
+
+def number(name: str) -> int:
+    """Of an episode, whether it is withdrawn or not."""
+    return int(name.split("_")[1])
+
+
+def about(episode: Path, opened: IndexedBag | None = None) -> dict[str, Any]:
+    """What the `episode` topic says, before any edit. The bag's index leads to it, so no frame is read."""
+    bag = opened or IndexedBag(episode)
+    stored = [bag.message(topics.EPISODE, index) for index in range(bag.count(topics.EPISODE))]
     try:
-        stored = _about_messages(max(episode.glob("*.mcap")))
-    except (*CUT_OFF, OSError, ValueError, OverflowError, MemoryError) as error:  # A cut file's index is any bytes.
-        raise AdpError(f"The bag in {episode} is missing, cut off or damaged. Copy it again, or remove it.") from error
-    try:
-        found = json.loads(Message(topics.EPISODE, ABOUT_KIND, 0, stored[-1]).decode().data)
+        found = json.loads(stored[-1].decode().data)
         version = found["adp_episode"]
-    except (IndexError, ValueError, TypeError, KeyError):
+    except (IndexError, ValueError, TypeError, KeyError, AttributeError):
         raise AdpError(f"{episode} has no `episode` topic of ours. Record episodes with `adp teleop`.") from None
     if version != FORMAT:
         raise Misread(f"{episode} has format {version}, and this release reads {FORMAT}. Update adp_ros.")
@@ -95,25 +98,28 @@ def about(episode: Path) -> dict[str, Any]:
 
 
 def withdraw(episode: Path) -> Path:
-    """Move an episode out of its data set. Its number may be used again, so the new name also has the time."""
+    """Move an episode out of its data set."""
     (episode.parent / WITHDRAWN).mkdir(exist_ok=True)
     return episode.rename(episode.parent / WITHDRAWN / f"{episode.name}_{time.time_ns()}")
 
 
-def _number(episode: Path) -> int:
-    return int(episode.name.removeprefix("episode_"))
+def restore(episode: Path) -> Path:
+    """Move a withdrawn episode back: to its old number, or if that was used again, to a new one."""
+    dataset = episode.parents[1]
+    (dataset / OPEN).mkdir(exist_ok=True)
+    with _locked(dataset / OPEN):
+        old_place = dataset / episode.name.rpartition("_")[0]
+        return episode.rename(_next_place(dataset) if old_place.exists() else old_place)
 
 
-def _about_messages(bag_file: Path) -> list[bytes]:
-    with bag_file.open("rb") as stream:
-        reader = SeekingReader(stream, validate_crcs=True)
-        summary = reader.get_summary()
-        if summary is None:
-            return []
-        wanted = [channel.topic for channel in summary.channels.values() if channel.topic.endswith(ABOUT_SUFFIX)]
-        if not wanted:
-            return []
-        return [message.data for _, _, message in reader.iter_messages(wanted)]
+def _folders(parent: Path, pattern: re.Pattern[str]) -> list[Path]:
+    found = [path for path in parent.glob("episode_*") if pattern.fullmatch(path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: (number(path.name), path.name))
+
+
+def _next_place(dataset: Path) -> Path:
+    taken = [number(path.name) for path in dataset.iterdir() if NAME.fullmatch(path.name)]
+    return dataset / f"episode_{max(taken, default=-1) + 1:06d}"
 
 
 def _remove_leftovers(open_folder: Path) -> None:

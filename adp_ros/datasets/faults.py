@@ -1,22 +1,24 @@
 """What may be wrong with a demonstration, judged by itself."""
 
-from itertools import pairwise
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 import simplejpeg
 
+from adp_ros.cameras.feed import DARK_LEVEL
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array, lengths
 from adp_ros.control.tracking import LOST_FLOOR, LOST_SHARE
 from adp_ros.control.watchdog import FROZEN_TRAVEL
 from adp_ros.datasets.demo import Demo
-from adp_ros.datasets.grid import differences, runs
+from adp_ros.datasets.grid import Gap, differences, runs
+from adp_ros.datasets.recording import Images
 from adp_ros.errors import AdpError
 
 PREVIEW_SIZE = (80, 60)  # an eighth of a frame, which a JPEG gives without being decoded in full
 MOSTLY_IDLE_SHARE = 0.5
-DARK_LEVEL = 20  # of 255
+BRIGHTNESS_STEPS = 3  # Decoding takes most of the time, so brightness is measured only this often.
 VIDEO_FLICKER_LEVELS = 3  # A lossy video repeats a frame only to within this.
 CAMERA_FAULT_S = 0.5  # A shorter one is not reported.
 LAGGING_S = 0.8  # above a real arm's delay, and below the driver's own stop
@@ -28,11 +30,9 @@ def of_numbers(demo: Demo) -> list[str]:
     if demo.outcome != "success":
         found.append(f"its outcome is {demo.outcome}, so training leaves it out")
     if not demo.instruction.strip():
-        found.append("it has no instruction")
+        found.append("it has no instruction, so training leaves it out")
     if grid.gaps:
-        worst = max(grid.gaps, key=lambda gap: gap.length_s)
-        count = "a gap" if len(grid.gaps) == 1 else f"{len(grid.gaps)} gaps, the longest"
-        found.append(f"{count} of {worst.length_s:.2f} s in {worst.topic} at {worst.at_s:.1f} s")
+        found.append(describe_gaps(grid.gaps))
     idle_share = 1 - grid.busy.mean()
     if idle_share > MOSTLY_IDLE_SHARE:
         found.append(f"mostly idle ({idle_share:.0%})")
@@ -41,11 +41,51 @@ def of_numbers(demo: Demo) -> list[str]:
     return found + _report_longest(demo, _lagging_runs(demo), LAGGING_S, "the arm does not follow its commands")
 
 
-def of_camera(demo: Demo, view: str, previews: Array, lossy: bool) -> list[str]:
-    """`previews` has each step's frame, small and grey."""
-    is_dark = previews.mean(axis=(1, 2)) < DARK_LEVEL
-    change_levels = np.array([cv2.norm(frame, following, cv2.NORM_INF) for frame, following in pairwise(previews)])
-    repeats = change_levels <= (VIDEO_FLICKER_LEVELS if lossy else 0)
+def describe_gaps(gaps: Sequence[Gap]) -> str:
+    worst = max(gaps, key=lambda gap: gap.length_s)
+    count = "a gap" if len(gaps) == 1 else f"{len(gaps)} gaps, the longest"
+    return f"{count} of {worst.length_s:.2f} s in {worst.topic} at {worst.at_s:.1f} s"
+
+
+def of_cameras(demo: Demo) -> list[str]:
+    dark_rows: list[list[bool]] = []
+    repeat_rows = []
+    previous: Images = []
+    for step, images in enumerate(demo.read_frames(demo.frame_indices)):
+        images = [image if isinstance(image, bytes) else _preview(image) for image in images]
+        if step % BRIGHTNESS_STEPS == 0:
+            dark_rows.append([_preview(image).mean() < DARK_LEVEL for image in images])
+        else:
+            dark_rows.append(dark_rows[-1])
+        if previous:
+            repeat_rows.append([_is_repeat(image, last) for image, last in zip(images, previous, strict=True)])
+        previous = images
+    if not previous:
+        return ["it has no camera"]
+
+    are_dark = np.array(dark_rows)
+    are_repeats = np.array(repeat_rows, bool).reshape(-1, len(previous))
+    found = []
+    for index in range(len(previous)):
+        view = demo.space.views[index] if demo.space else f"#{index + 1}"
+        found += _of_camera(demo, view, are_dark[:, index], are_repeats[:, index])
+    return found
+
+
+def _preview(image: bytes | Array) -> Array:
+    """Small and grey."""
+    small = shrink(image, PREVIEW_SIZE)
+    return cv2.cvtColor(small, cv2.COLOR_RGB2GRAY) if small.ndim == 3 else small
+
+
+def _is_repeat(image: bytes | Array, last: bytes | Array) -> bool:
+    """Equal frames give equal JPEGs."""
+    if isinstance(image, bytes) or isinstance(last, bytes):
+        return bool(image == last)
+    return cv2.norm(image, last, cv2.NORM_INF) <= VIDEO_FLICKER_LEVELS
+
+
+def _of_camera(demo: Demo, view: str, is_dark: Array, repeats: Array) -> list[str]:
     whole = demo.grid.whole  # In a gap the nearest frame repeats, which is reported as the gap.
     still_runs = runs(repeats & ~is_dark[:-1] & whole[:-1] & whole[1:])
     moves = _measured_moves(demo)
@@ -75,9 +115,11 @@ def _lagging_runs(demo: Demo) -> list[Array]:
     if demo.space is None or moves is None:
         return []
     grid = demo.grid
-    rows = []
-    for step in range(len(moves)):
-        rows.append(demo.space.to_base_twists(grid.actions[step : step + 1], grid.proprio[step, :6]))
+    if demo.space.frame == "tool":  # Each step then has a frame of its own.
+        steps = range(len(moves))
+        rows = [demo.space.to_base_twists(grid.actions[step : step + 1], grid.proprio[step, :6]) for step in steps]
+    else:
+        rows = [demo.space.to_base_twists(grid.actions[:-1], grid.proprio[0, :6])]
     wanted_twists = np.vstack(rows)[:, :6]
     wanted_speeds = lengths(wanted_twists)
     falls_short = lengths(wanted_twists - moves * demo.space.rate_hz) > LOST_SHARE * wanted_speeds
@@ -100,7 +142,7 @@ def _goes_far(moves: Array) -> bool:
 def _report_longest(demo: Demo, fault_runs: list[Array], least_s: float, what: str) -> list[str]:
     if not fault_runs:
         return []
-    step_s = demo.duration_s / len(demo.frame_indices)
+    step_s = demo.step_s
     longest = max(fault_runs, key=len)
     if len(longest) < round(least_s / step_s):
         return []

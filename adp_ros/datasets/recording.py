@@ -1,22 +1,25 @@
 """Read an episode's bag: its numbers at once, and its frames one by one when they are wanted."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from adp_ros.bags.reader import Bag, Message
+from adp_ros.bags.reader import CDR_HEADER_BYTES, Message
 from adp_ros.control.poses import Array
+from adp_ros.datasets.indexed_bag import IndexedBag
 from adp_ros.errors import AdpError
 from adp_ros.ros import decode, topics
 
 Images = list[bytes | Array]  # one per view, as `Policy.predict` takes them
-FrameKey = tuple[str, int]  # a camera's topic, and the frame's index in it
 MAX_DISORDER_S = 0.1
+STAMP_END_BYTES = CDR_HEADER_BYTES + 8
+DOUBLE_BYTES = 8
+CHECKED_MESSAGES = 9
 
 
 class Track(NamedTuple):
@@ -39,10 +42,20 @@ class EpisodeTracks:
     actions: Track | None  # the wanted twist and the gripper; None if the arm's own joystick moved it
 
 
+class TopicReader(NamedTuple):
+    """Decoding 300 messages for each second is slow. As we write them, the numbers lie at fixed places from the end."""
+
+    decode: Callable[[Any], Any]
+    bytes_from_end: list[int]  # of each number that `decode` gives
+
+
 READERS = {
-    topics.MEASURED_POSE: decode.position_and_quaternion,
-    topics.JOINT_STATES: decode.fingers_rad,
-    topics.ACTION: decode.action,
+    # The message ends with the position and the quaternion.
+    topics.MEASURED_POSE: TopicReader(decode.position_and_quaternion, [56, 48, 40, 32, 24, 16, 8]),
+    # The fingers are the last positions, before two empty lists.
+    topics.JOINT_STATES: TopicReader(decode.fingers_rad, [24, 16]),
+    # The tool's twist is followed by the gripper's and by a time. The gripper's transform comes before it.
+    topics.ACTION: TopicReader(decode.action, [108, 100, 92, 84, 76, 68, 172]),
 }
 
 
@@ -63,48 +76,48 @@ def read_tracks(episode: Path, views: tuple[str, ...]) -> EpisodeTracks:
 
 
 def read_frames(episode: Path, views: tuple[str, ...], frame_indices: Array) -> Iterator[Images]:
-    """For each row of `frame_indices`, the JPEG of each view. Only frames that a later step needs are held."""
+    """For each row of `frame_indices`, the JPEG of each view. Only the parts of the bag that hold them are read."""
+    bag = IndexedBag(episode)
     cameras = [topics.jpeg(view) for view in views]
-    steps = [list(zip(cameras, row, strict=True)) for row in frame_indices.tolist()]
-    last_use: dict[FrameKey, int] = {}
-    for step, keys in enumerate(steps):
-        for key in keys:
-            last_use[key] = step
-
-    held: dict[FrameKey, bytes] = {}
-    unread = _numbered_frames(episode, cameras)
-    for step, keys in enumerate(steps):
-        while any(key not in held for key in keys):
-            found = next(unread, None)
-            if found is None:
-                raise AdpError(f"{episode} changed while it was read. Run the command again.")
-            found_key, message = found
-            if found_key in last_use:
-                held[found_key] = message.decode().data.tobytes()
-        images: Images = [held[key] for key in keys]
-        for key in keys:
-            if last_use[key] == step:
-                del held[key]
-        yield images
-
-
-def _numbered_frames(episode: Path, cameras: list[str]) -> Iterator[tuple[FrameKey, Message]]:
-    counts = dict.fromkeys(cameras, 0)
-    for camera, message in _messages(episode, cameras):
-        yield (camera, counts[camera]), message
-        counts[camera] += 1
+    for row in frame_indices.tolist():
+        yield [bag.message(camera, index).decode().data.tobytes() for camera, index in zip(cameras, row, strict=True)]
 
 
 def _read_topics(episode: Path, cameras: list[str]) -> dict[str, Track]:
-    stamps_s: dict[str, list[float]] = defaultdict(list)
-    values: dict[str, list[object]] = defaultdict(list)
-    for name, message in _messages(episode, [*cameras, *READERS]):
-        stamps_s[name].append(message.stamp_s())
-        if name in READERS:
-            values[name].append(READERS[name](message.decode()))
-        else:  # Of a frame, only its index is kept.
-            values[name].append(len(values[name]))
-    return {name: _track(stamps_s[name], np.array(rows)) for name, rows in values.items()}
+    bag = IndexedBag(episode)
+    messages: dict[str, list[bytes]] = defaultdict(list)
+    for name, stored in bag.scan([*cameras, *READERS]):
+        messages[name] += stored if name in READERS else [cdr[:STAMP_END_BYTES] for cdr in stored]
+    tracks = {}
+    for name, stored in messages.items():
+        values = _numbers(name, bag.kind(name), stored) if name in READERS else np.arange(len(stored))
+        tracks[name] = _track(_stamps_s(stored), values)
+    return tracks
+
+
+def _stamps_s(stored: list[bytes]) -> Array:
+    heads = b"".join(cdr[:STAMP_END_BYTES] for cdr in stored)
+    is_little_endian = heads[1] == 1
+    words = np.frombuffer(heads, "<i4" if is_little_endian else ">i4").reshape(len(stored), 3)
+    return np.array(words[:, 1] + words[:, 2] / 1e9)
+
+
+def _numbers(name: str, kind: str, stored: list[bytes]) -> Array:
+    """A row for each message. Messages that another program laid out otherwise are decoded one by one."""
+    reader = READERS[name]
+
+    def decoded(indices: Array) -> Array:
+        return np.array([reader.decode(Message(name, kind, 0, stored[index]).decode()) for index in indices])
+
+    length = len(stored[0])
+    if length > max(reader.bytes_from_end) and all(len(cdr) == length for cdr in stored):
+        table = np.frombuffer(b"".join(stored), np.uint8).reshape(len(stored), length)
+        columns = [table[:, -offset:][:, :DOUBLE_BYTES] for offset in reader.bytes_from_end]
+        values = np.hstack(columns).view("<f8")
+        checked = np.linspace(0, len(stored) - 1, CHECKED_MESSAGES).astype(int)
+        if np.array_equal(values[checked], decoded(checked)):
+            return values
+    return decoded(np.arange(len(stored)))
 
 
 def _with_rotation_vectors(poses: Track) -> Track:
@@ -113,22 +126,7 @@ def _with_rotation_vectors(poses: Track) -> Track:
     return Track(poses.stamps_s, np.column_stack([poses.values[:, :3], rotation_vectors]))
 
 
-def _messages(episode: Path, names: list[str]) -> Iterator[tuple[str, Message]]:
-    """Those of these topics, under any namespace."""
-    bag = Bag(episode, check_sums=True)
-    name_by_topic: dict[str, str | None] = {}
-    for message in bag:
-        if message.topic not in name_by_topic:
-            matches = [name for name in names if message.topic.endswith(f"/{name}")]
-            name_by_topic[message.topic] = matches[0] if matches else None
-        name = name_by_topic[message.topic]
-        if name:
-            yield name, message
-    if bag.notes:
-        raise AdpError(f"The bag in {episode} is cut off or damaged. Copy it again, or remove it.")
-
-
-def _track(stamps_s: list[float], values: Array) -> Track:
+def _track(stamps_s: Array, values: Array) -> Track:
     if not np.isfinite(values).all():
         raise ValueError("a value is not a number")
     if np.diff(stamps_s).min(initial=0) < -MAX_DISORDER_S:  # Sorting would shuffle two stretches of time together.

@@ -1,4 +1,4 @@
-"""Show on a frame which patches the policy has been looking at."""
+"""Show on a frame which patches the policy has been computing."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,24 @@ import numpy as np
 from adp_ros.control.poses import Array
 
 DIMMED = 0.25  # the brightness of a patch that every call dropped
+OUTLINE_RGB = (255, 255, 255)
 SPAN_S = 0.95  # the gate switches several times a second, so one call's mask would make the whole picture flash
+
+
+def describe_tokens(trace: dict[str, str]) -> str:
+    """Of one call. Reuse remembers the tokens that it does not compute, where other methods drop them."""
+    if trace["pruned"] != "true":
+        return f"{trace['tokens']} tokens computed"
+    others = int(trace["full_tokens"]) - int(trace["tokens"])
+    if trace.get("pruning") == "reuse":
+        return f"{trace['tokens']} tokens fresh, {others} reused"
+    return f"{trace['tokens']} tokens kept, {others} dropped"
+
+
+def legend(pruning: str) -> str:
+    if pruning == "reuse":
+        return "Outlined patches are fresh. The darker a patch, the more often it was reused."
+    return "Outlined patches are kept. The darker a patch, the more often it was dropped."
 
 
 class KeptTokens(NamedTuple):
@@ -48,10 +65,25 @@ class TokenOverlay:
         patches = patch_levels.round().astype(np.uint8).reshape(grid, grid)
         border_level = round(255 - levels_per_drop * len(dropped))
 
+        mask = self._over_frame(patches, frame, border_level)
+        shown = cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB)
+        return cv2.multiply(frame, shown, shown, scale=1 / 255)  # in place: a second new frame costs more than the rest
+
+    def outline(self, frame: Array, view: int = 0) -> None:
+        """Draw round the patches that the newest call computed, if it was pruned."""
+        calls = self._calls
+        grid = self._grid
+        if not calls or not calls[-1].indices:
+            return
+        are_kept = np.isin(view * grid**2 + np.arange(grid**2), calls[-1].indices)
+        mask = self._over_frame(are_kept.astype(np.uint8).reshape(grid, grid), frame, 0)
+        contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(frame, contours, -1, OUTLINE_RGB, 2)
+
+    def _over_frame(self, patches: Array, frame: Array, border: int) -> Array:
+        """Each pixel's patch's value, or `border` outside the model's crop."""
         height, width = frame.shape[:2]
         left = round(width * (1 - self._crop_side) / 2)
         top = round(height * (1 - self._crop_side) / 2)
         mask = cv2.resize(patches, (width - 2 * left, height - 2 * top), interpolation=cv2.INTER_NEAREST_EXACT)
-        mask = np.pad(mask, ((top, top), (left, left)), constant_values=border_level)
-        shown = cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB)
-        return cv2.multiply(frame, shown, shown, scale=1 / 255)  # in place: a second new frame costs more than the rest
+        return np.pad(mask, ((top, top), (left, left)), constant_values=border)

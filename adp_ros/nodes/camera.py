@@ -12,8 +12,10 @@ from adp_ros.cameras import capture
 from adp_ros.cameras.feed import FAULTS, FeedHealth
 from adp_ros.cameras.raw_images import RawImagePublisher
 from adp_ros.cameras.topic import CameraTopic
+from adp_ros.cameras.watch import ADVICE, LOOK_S, SceneWatch
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
+from adp_ros.nodes.reference_topic import subscribe_to_reference
 from adp_ros.ros import decode, discovery, encode, images, topics
 from adp_ros.ros.node import GraphNode
 from adp_ros.settings import CAMERAS
@@ -30,6 +32,8 @@ class Camera(GraphNode):
         self._feeds: dict[str, FeedHealth] = {}
         self._logged_faults: dict[str, str] = {}
         self._camera_topics: list[CameraTopic] = []
+        self._watch = SceneWatch()
+        self._scene_frame: Array | None = None  # the newest
         self._jpegs = {
             view: self.create_publisher(CompressedImage, topics.jpeg(view), images.JPEG_DEPTH) for view in CAMERAS
         }
@@ -45,18 +49,22 @@ class Camera(GraphNode):
             self._add_feed(view, topic)
             self._read_topic(view, self.resolve_topic_name(topic))
         if not self._feeds:
-            from adp_ros.sim.camera import SimCamera  # a real camera needs no OpenGL
+            from adp_ros.sim.camera import SensorNoise, SimCamera  # a real camera needs no OpenGL
 
             self._sim = SimCamera()
+            self._noise = SensorNoise(self.settings.camera_noise or 0.0, self.settings.seed)
             self._add_feed("scene", "the simulator", can_freeze=False)
             self.create_subscription(JointState, topics.SIM_STATE, self._render, 1)
         self.send_heartbeats(self._heartbeat)
+        subscribe_to_reference(self, self._watch.set_reference)
+        self.in_background(self._watch_scene)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         faults = {view: fault for view, fault in self._faults().items() if fault != "camera_frozen"}
         text = ", ".join(f"{view}: {fault}" for view, fault in faults.items()) or "streaming"
         frame_counts = {f"{view}_frames": feed.frames for view, feed in self._feeds.items()}
-        return text, frame_counts, not faults
+        scene = {"scene": self._watch.verdict, "scene_change": " ".join(self._watch.warnings)}
+        return text, frame_counts | scene, not faults
 
     def close(self) -> None:
         self._raw.close()
@@ -96,6 +104,17 @@ class Camera(GraphNode):
             self.get_logger().warning(f"The {view} camera, {feed.source}, is {state}.")
         self._logged_faults = faults
 
+    def _watch_scene(self) -> None:
+        """On a thread of its own, so that no frame waits for it."""
+        while True:
+            time.sleep(LOOK_S)
+            if self._scene_frame is None or not self._watch.look(self._scene_frame):
+                continue
+            if self._watch.warnings:
+                self.get_logger().warning(f"{' '.join(self._watch.warnings)} {ADVICE}")
+            else:
+                self.get_logger().info("The picture matches the reference view.")
+
     def _is_watched_raw(self, view: str) -> bool:
         return bool(self.count_subscribers(self._raw_topics[view]))
 
@@ -106,6 +125,7 @@ class Camera(GraphNode):
         self._jpegs[view].publish(message)
         if view == "scene":
             self.publish_timing("camera", header, sent_ms=sent_s)
+            self._scene_frame = frame
         if view in self._feeds:
             self._feeds[view].add(frame, sent_s - stamp_s, time.monotonic())
         if self._is_watched_raw(view):
@@ -114,7 +134,7 @@ class Camera(GraphNode):
     def _render(self, state: JointState) -> None:
         for view, publisher in self._jpegs.items():
             if view == "scene" or publisher.get_subscription_count() or self._is_watched_raw(view):
-                frame = self._sim.render(np.asarray(state.position), view)
+                frame = self._noise.add_to(self._sim.render(np.asarray(state.position), view))
                 self._publish(view, decode.seconds(state.header.stamp), frame)
 
     def _capture(self, view: str, source: str) -> None:

@@ -1,19 +1,25 @@
 """The collector node, which runs with `dataset:=`. It stores each demonstration as a bag of its own."""
 
+import json
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
 
 from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from adp_ros.cameras.reference import ReferenceView
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.stops import State
-from adp_ros.datasets.collection import Collection, DiskError
-from adp_ros.errors import AdpError
+from adp_ros.datasets import reference
+from adp_ros.datasets.collection import UNFINISHED, Collection, DiskError
+from adp_ros.errors import AdpError, explain
 from adp_ros.files import CONFIG, user_path
 from adp_ros.instruction import clean_instruction
+from adp_ros.nodes.reference_topic import ReferencePublisher
+from adp_ros.processes import background_pool, end_pools
 from adp_ros.ros import decode, encode, topics
 from adp_ros.ros.node import LATCHED, GraphNode
 from adp_ros.ros.service import offer
@@ -21,6 +27,7 @@ from adp_ros.settings import Settings
 
 QUEUED = 200  # messages of a topic, while the disk is slow
 REPORT_S = 0.2
+COUNT_S = 1.0
 
 
 def first_instruction(settings: Settings) -> str:
@@ -38,12 +45,14 @@ class Collector(GraphNode):
     def __init__(self) -> None:
         super().__init__("collector")
         settings = self.settings
-        self._collection = Collection(user_path(str(settings.dataset)), self.get_namespace())
+        self._dataset = user_path(str(settings.dataset))
+        self._collection = Collection(self._dataset, self.get_namespace())
+        self._collection.set_instruction(first_instruction(settings))
+        self._census = self._collection.census()
         self._has_policy = settings.role != "teleop"
         self._views = settings.camera_views or ["scene"]
-        self._instruction = first_instruction(settings)
         self._driver_status: dict[str, str] = {}
-        self._episode_instruction = ""
+        self._earlier_task = self._census.last_instruction  # of the last run, until the operator has chosen
         self._episode_seed = ""  # of the simulator's scene; empty on a real arm
         self._finished_seed = ""
         self._note = ""  # the answer to the last order
@@ -70,34 +79,87 @@ class Collector(GraphNode):
             "redo": self._collection.redo,
         }
         for name in topics.EPISODE_ORDERS:
-            offer(self, topics.episode(name), partial(self._obey, orders[name], ends_episode=name != "record"))
+            offer(self, topics.episode(name), partial(self._obey, name, orders[name]))
         self.every(REPORT_S, self._update)
+        self.every(COUNT_S, self._count)
+
+        self._pool = background_pool()  # Work in this process would cost the recording some messages.
+        if not self._has_policy:  # which has its own reference view, and its own first task
+            self._references = ReferencePublisher(self)
+            self._keep_reference_view()
+            self._resume_task()
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         collection = self._collection
-        saved = len(collection.saved)
+        census = self._census
         values = {
             "phase": collection.phase,
-            "saved": saved,
+            "saved": census.saved,
+            "successes": census.successes,
+            "failures": census.failures,
             "wanted": self.settings.episodes or "",
-            "total": collection.earlier + saved,
+            "total": census.total,
+            "tasks": json.dumps(census.tasks),
             "length_s": f"{collection.length_s:.1f}",
+            "gaps": collection.gaps(),
             "note": self._note,
-            "instruction": self._instruction,
+            "instruction": collection.instruction,
+            "open_instruction": collection.open_instruction if collection.has_recording else "",
+            "earlier_task": self._earlier_task if self._earlier_task != collection.instruction else "",
         }
         return collection.phase, values, True
 
     def close(self) -> None:
-        if self._collection.phase in ("recording", "ended"):
-            self.get_logger().warning("The open episode was not saved.")
+        if self._collection.has_recording and self.settings.device != "script":  # whose work is cheap
+            saved = self._save(UNFINISHED)
+            advice = "Training leaves it out, unless `adp dataset relabel` makes it a success."
+            self.get_logger().warning(f"The run ended while an episode was open. {saved} {advice}")
         self._collection.close()
+        self._count()
         self._reports.publish(self.health_report())
         self._reports.wait_for_all_acked(encode.LAST_WORDS)
+        end_pools(self._pool)
+
+    def _resume_task(self) -> None:
+        """Go on with the data set's last task, unless the command names one."""
+        settings = self.settings
+        earlier = self._earlier_task
+        if not earlier or earlier == self._collection.instruction:
+            return
+        if settings.instruction or settings.task or settings.device == "script":
+            now = self._collection.instruction
+            self.get_logger().warning(f"The last episode's task was '{earlier}', but this run records '{now}'.")
+            return
+        self._collection.set_instruction(earlier)
+        self.get_logger().info(f"Going on with the last episode's task: {earlier}")
+        instructions = self.create_publisher(String, topics.INSTRUCTION, 1)
+
+        def tell_the_simulator() -> None:
+            if self._driver_status and instructions.get_subscription_count() > 1:  # One of them is our own.
+                timer.cancel()
+                instructions.publish(String(data=self._collection.instruction))
+
+        timer = self.every(REPORT_S, tell_the_simulator)
+
+    def _keep_reference_view(self) -> None:
+        def publish(job: Future[ReferenceView | None]) -> None:
+            error = None if job.cancelled() else job.exception()
+            if isinstance(error, AdpError | OSError):
+                self.get_logger().warning(f"The scene is not checked. {explain(error)}")
+            elif not job.cancelled() and error is None:
+                self._references.publish(job.result())
+
+        if self._census.total >= reference.MIN_EPISODES:
+            self._pool.submit(reference.keep, self._dataset).add_done_callback(publish)
+
+    def _count(self) -> None:
+        self._census = self._collection.census()
 
     def _store(self, topic: str, kind: str, cdr: bytes) -> None:
         self._collection.store(topic, kind, time.time_ns(), cdr)
 
     def _on_instruction(self, message: String) -> None:
+        self._earlier_task = ""
         self._set_instruction(message.data)
 
     def _on_run(self, message: String) -> None:
@@ -105,7 +167,7 @@ class Collector(GraphNode):
 
     def _set_instruction(self, text: str) -> None:
         try:
-            self._instruction = clean_instruction(text)
+            self._collection.set_instruction(clean_instruction(text))
         except AdpError as error:
             self.get_logger().error(f"{error} The task is unchanged.")
         else:
@@ -129,8 +191,6 @@ class Collector(GraphNode):
             has_arm = status.get("state") == State.TELEOP.value
             is_held = status.get("held") == "true"
         self._collection.follow(has_arm and is_right_scene, is_held, time.monotonic())
-        if self._collection.phase == "recording":  # a task that is set afterwards is the next episode's
-            self._episode_instruction = self._instruction
         self._reports.publish(self.health_report())
 
     def _save(self, outcome: str) -> str:
@@ -141,7 +201,6 @@ class Collector(GraphNode):
         made_for = "sim" if self.settings.is_simulated else "real"
         return self._collection.save(
             {
-                "instruction": self._episode_instruction,
                 "outcome": outcome,
                 "action_space": space | {"made_for": made_for, "views": self._views},
                 "device": self.settings.device,
@@ -151,10 +210,13 @@ class Collector(GraphNode):
             }
         )
 
-    def _obey(self, order: Callable[[], str], ends_episode: bool) -> str:
+    def _obey(self, name: str, order: Callable[[], str]) -> str:
+        ends_episode = name == "redo" or (name != "record" and self._collection.phase != "idle")
         try:
             self._note = order()
-            self.done = len(self._collection.saved) == self.settings.episodes
+            self._count()
+            if ends_episode and name in ("save", "fail"):
+                self._after_saving()
             # Only the simulator is reset, since a real arm never moves without being asked.
             if ends_episode and self.settings.is_simulated and not self._has_policy:
                 self._finished_seed = self._driver_status.get("seed", "")
@@ -169,3 +231,10 @@ class Collector(GraphNode):
         finally:
             self.get_logger().info(self._note)
         return self._note
+
+    def _after_saving(self) -> None:
+        self._earlier_task = ""
+        if self.settings.episodes and self._census.successes >= self.settings.episodes:
+            self.done = True
+        elif not self._has_policy and self._census.total <= reference.EPISODES:
+            self._keep_reference_view()

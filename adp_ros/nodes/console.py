@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,11 +15,17 @@ from sensor_msgs.msg import Image, Joy
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from adp_ros.datasets.catalogue import Catalogue
+from adp_ros.display.spectator import spectator_jpeg
 from adp_ros.errors import AdpError, unknown
+from adp_ros.files import user_path
+from adp_ros.nodes.reference_topic import subscribe_to_reference
+from adp_ros.processes import background_pool, end_pools
 from adp_ros.ros import encode, images, roles, topics
 from adp_ros.ros.node import LATCHED, UNRELIABLE, GraphNode
 from adp_ros.settings import CAMERAS
 from adp_ros.web import access
+from adp_ros.web.console.review import ReviewRoutes
 from adp_ros.web.console.server import make_app
 from adp_ros.web.console.state import ConsoleState
 
@@ -52,15 +59,34 @@ class Console(GraphNode):
         self._instructions = self.create_publisher(String, topics.INSTRUCTION, 4)
         self._controls = self.create_publisher(Joy, topics.CONSOLE_JOY, 4)
         self._overlays = {view: self.create_publisher(Image, topics.overlay(view), 1) for view in CAMERAS}
-        self.create_subscription(String, topics.RUN, partial(self._add, topics.RUN), LATCHED)
+        for topic in (topics.RUN, topics.TRAINED_TASKS):
+            self.create_subscription(String, topic, partial(self._add, topic), LATCHED)
+        subscribe_to_reference(self, self._state.set_reference)
         self.every(OVERLAY_S, self._follow_demand)
-        app = make_app(self._state, self)
+        # In this process, drawing the arm or reading an episode would make the operator's keys late.
+        self._drawing_pool = background_pool()
+        self._reading_pool = background_pool()
+        review = None
+        if settings.dataset:
+            review = ReviewRoutes(partial(Catalogue, user_path(settings.dataset)), self._reading_pool)
+        app = make_app(self._state, self, review)
         self.in_background(partial(web.run_app, app, sock=listener, print=None, access_log=None, handle_signals=False))
         self.get_logger().info(f"Console: {self._url}/{access.token_hint()}")
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
         text = "open" if self._subscribed else "closed"
         return text, {"url": self._url}, True
+
+    def close(self) -> None:
+        end_pools(self._drawing_pool, self._reading_pool)
+
+    async def spectate(self) -> bytes | None:
+        qpos = self._state.simulator_qpos(time.monotonic())
+        if qpos is None:
+            return None
+        with suppress(RuntimeError):  # the pool has ended, and so will we
+            return await asyncio.wrap_future(self._drawing_pool.submit(spectator_jpeg, qpos))
+        return None
 
     def keep_watching(self) -> None:
         self._asked_s = time.monotonic()
@@ -86,8 +112,8 @@ class Console(GraphNode):
             raise AdpError("No node is listening for an instruction yet.")
         self._instructions.publish(String(data=instruction))
 
-    def send_controls(self, source: str, axes: list[float], buttons: list[int]) -> None:
-        self._controls.publish(Joy(header=encode.header(time.time(), source), axes=axes, buttons=buttons))
+    def send_controls(self, source: str, axes: list[float], buttons: list[int], late_s: float) -> None:
+        self._controls.publish(Joy(header=encode.header(time.time() - late_s, source), axes=axes, buttons=buttons))
 
     def _add(self, topic: str, message: Any) -> None:
         self._state.add(topic, message, time.monotonic())
@@ -108,6 +134,8 @@ class Console(GraphNode):
         kinds = {topic: topics.RECORDED[topic] for topic in SHOWN}
         kinds[topics.DIAGNOSTICS] = kinds[topics.STATUS]
         kinds[topics.COLLECTION] = kinds[topics.STATUS]
+        if self.settings.is_simulated:
+            kinds[topics.SIM_STATE] = topics.RECORDED[topics.JOINT_STATES]
         for view in self._state.views():
             kinds[topics.jpeg(view)] = topics.JPEG_KIND
         return kinds

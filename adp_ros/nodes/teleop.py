@@ -27,6 +27,7 @@ DEVICE_TOPICS = {"gamepad": "/joy", "spacemouse": "/spacenav/joy"}
 MIN_GAP_S = 0.005  # spacenav repeats itself a thousand times a second
 SPEED_SHARE = 0.5  # of the limits, at a stick's end
 SILENT_S = 1.0
+SHOWN_LATE_S = 3.0  # long enough to be read
 
 
 class Teleop(GraphNode):
@@ -36,6 +37,7 @@ class Teleop(GraphNode):
         self._device = str(settings.device)
         self._heard_s = -np.inf
         self._steered_s = -np.inf
+        self._late_s = -np.inf
         # The console's keyboard and gamepad work beside the device, so each source has its own state.
         self._mappers: dict[str, devices.ActionMapper] = defaultdict(self._make_mapper)
         self._ages: dict[str, MessageAge] = defaultdict(MessageAge)
@@ -59,6 +61,8 @@ class Teleop(GraphNode):
             self.create_subscription(Joy, self._topic, partial(self._on_joy, self._device), UNRELIABLE)
 
     def health(self) -> tuple[str, Mapping[str, object], bool]:
+        if time.monotonic() - self._late_s < SHOWN_LATE_S:
+            return "input comes late", {"late": True}, False
         if self._device in DEVICE_TOPICS and time.monotonic() - self._heard_s > SILENT_S:
             return f"nothing on {self._topic}", {}, False
         return self._device, {}, True
@@ -77,10 +81,6 @@ class Teleop(GraphNode):
     def _on_joy(self, source: str, message: Joy) -> None:
         """Each message is passed on as it comes, so the driver's one timeout covers the device, DDS and this node."""
         age_s = self._ages[source].age_s(decode.seconds(message.header.stamp), time.time(), time.monotonic())
-        if age_s > STEER_LIFE_S:  # the operator may have let go since
-            advice = "Check the machine's load, and that the clock of the device's machine agrees with ours."
-            self.get_logger().warning(f"Ignoring the {source}: {age_s:.2f} s late. {advice}", throttle_duration_sec=5)
-            return
         mapper = self._mappers[source]
         self._heard_s = time.monotonic()
         was_held = mapper.held
@@ -89,10 +89,13 @@ class Teleop(GraphNode):
         except AdpError as error:
             self.get_logger().error(str(error), throttle_duration_sec=5)
             return
+        if age_s > STEER_LIFE_S:
+            self._report_late(source, age_s)
+            reading = mapper.without_motion(reading)
         is_gripper_open = self._reported.get("gripper") != "closed"
         action, pressed = mapper.update(reading, is_gripper_open)
         # An idle source sends nothing, or it would release the arm while another source steers it.
-        has_changed = mapper.held != was_held or "gripper" in reading.buttons
+        has_changed = mapper.held != was_held or (mapper.held and "gripper" in reading.buttons)
         is_repeat_due = mapper.held and self._heard_s - self._steered_s > MIN_GAP_S
         if has_changed or is_repeat_due:
             self._steer(action)
@@ -100,6 +103,14 @@ class Teleop(GraphNode):
         for button in pressed:
             is_episode_open = self._reported.get("phase") in ("recording", "ended")
             self._order("save" if button == "record" and is_episode_open else button)
+
+    def _report_late(self, source: str, age_s: float) -> None:
+        advice = "Check the link, the machine's load, and that the clock of the device's machine agrees with ours."
+        self.get_logger().warning(f"Ignoring the {source}: {age_s:.2f} s late. {advice}", throttle_duration_sec=5)
+        is_new = time.monotonic() - self._late_s > SHOWN_LATE_S
+        self._late_s = time.monotonic()
+        if is_new:
+            self.publish_health()
 
     def _play(self, script: "Script", state: JointState) -> None:
         if "phase" in self._reported and self._reported.get("state") in ("waiting", "teleop"):

@@ -51,6 +51,10 @@ def joint_speed_limits_rad_s() -> list[float]:
 
 
 def build_model() -> mujoco.MjModel:
+    return build_spec().compile()
+
+
+def build_spec() -> mujoco.MjSpec:
     arm = mujoco.MjSpec.from_file(str(URDF))
     for body in arm.bodies[1:]:
         body.gravcomp = 1.0  # as the real controller does
@@ -76,4 +80,4 @@ def build_model() -> mujoco.MjModel:
         scene.joint(PREFIX + name).armature = rotor_inertia
         servo = scene.add_actuator(name=name, target=PREFIX + name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
         servo.set_to_position(kp=stiffness, kv=damping)
-    return scene.compile()
+    return scene

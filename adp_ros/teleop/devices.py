@@ -19,6 +19,7 @@ AXIS_KEYS = ["KeyD", "KeyA", "KeyW", "KeyS", "KeyR", "KeyF", "KeyI", "KeyK", "Ke
 BUTTON_KEYS = ["Space", "Backspace", "Enter", "KeyU"]  # in the order of BUTTONS
 SLOW_KEY = "ShiftLeft"
 KEYS = [*AXIS_KEYS, *BUTTON_KEYS, SLOW_KEY]
+TWIN_KEYS = {"ShiftRight": SLOW_KEY, "NumpadEnter": "Enter"}
 
 
 class DeviceReading(NamedTuple):
@@ -93,6 +94,14 @@ class ActionMapper:
         self._buttons: frozenset[str] = frozenset()
         self._gripper = UNCHANGED
         self.held = False
+
+    def without_motion(self, late: DeviceReading) -> DeviceReading:
+        """What still holds of a reading that was held up on its way, since the operator may have let go.
+
+        Nothing moves on it. But a button that stays down is not pressed anew, and an episode's buttons still count.
+        """
+        buttons = late.buttons if "gripper" in self._buttons else late.buttons - {"gripper"}
+        return DeviceReading(np.zeros(6), False, buttons)
 
     def update(self, reading: DeviceReading, gripper_open: bool) -> tuple[Array | None, frozenset[str]]:
         """A base-frame twist and the gripper if the control is held, and the episode buttons that were just pressed."""

@@ -88,8 +88,15 @@ def _check_site(request: web.Request) -> None:
 
 def _check_token(request: web.Request, token: str) -> None:
     given = request.query.get("token") or request.headers.get("Authorization", "").removeprefix("Bearer ")
-    if not hmac.compare_digest(given.encode(errors="replace"), token.encode(errors="replace")):
-        raise web.HTTPUnauthorized(text=f"Add ?token= with the server's {TOKEN} to the URL, or send it as a Bearer.")
+    if not hmac.compare_digest(_comparable(given), _comparable(token)):
+        cause = "The token is wrong. " if given else ""
+        cure = f"Add ?token= with the server's {TOKEN} to the URL, or send it as a Bearer."
+        raise web.HTTPUnauthorized(text=cause + cure)
+
+
+def _comparable(token: str) -> bytes:
+    """A base64 token has plus signs, and pasted into a URL they arrive as spaces."""
+    return token.replace("+", " ").encode(errors="replace")
 
 
 def _check_host(request: web.Request) -> None:

@@ -1,6 +1,6 @@
-
 // The keyboard and a gamepad. What is held is sent again and again, and the arm stops when that ends.
 const CONTROLS_MS = 20, RECONNECT_MS = 1000;
+const TYPED_IN = "input:not([type=checkbox])", PRESSED_BY_KEYS = "button, [type=checkbox]";
 const down = new Set();
 let socket = null, triedAt = -RECONNECT_MS, openedAt_s = 0, padInUse = false;
 
@@ -18,11 +18,22 @@ function letGo() {
   sendKeys();
 }
 
+// Why the keys do not reach the arm, if they do not.
+function keysProblem() {
+  if (socket?.readyState !== WebSocket.OPEN) return "The keys are off until the link to the console is back.";
+  if (!document.hasFocus()) return "The keys are off. Click on this page.";
+  if (document.activeElement.matches(TYPED_IN)) return "The keys are off while you type. Click beside the box.";
+  if (document.activeElement.matches(PRESSED_BY_KEYS)) return "Space and Enter now press the marked button. Any steering key ends that.";
+  return "";
+}
+
 addEventListener("keydown", event => {
   // A shortcut can take the focus, or swallow the release.
   if (event.ctrlKey || event.metaKey || event.altKey || event.key === "Escape") return letGo();
-  if (!latest?.keys.includes(event.code) || event.target.closest?.("input, button")) return;
+  if (!latest?.keys.includes(event.code) || $("live").hidden || document.activeElement.matches(TYPED_IN)) return;
+  if (document.activeElement.matches(PRESSED_BY_KEYS) && [" ", "Enter", "Shift"].includes(event.key)) return;
   event.preventDefault();
+  document.activeElement.blur();
   if (event.repeat) return;
   down.add(event.code);
   sendKeys();
@@ -31,7 +42,8 @@ addEventListener("keyup", event => down.delete(event.code) && sendKeys());
 for (const kind of ["blur", "focusin", "contextmenu", "pagehide", "visibilitychange"]) addEventListener(kind, letGo);
 
 setInterval(() => {
-  if (!latest?.keys.length) return;
+  if (!latest?.keys.length || $("live").hidden) return letGo();
+  say("keys-problem", keysProblem(), "closed");
   if ((!socket || socket.readyState === WebSocket.CLOSED) && performance.now() - triedAt > RECONNECT_MS) {
     triedAt = performance.now();
     letGo();

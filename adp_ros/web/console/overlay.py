@@ -1,4 +1,4 @@
-"""Draw on a frame what the policy dropped, and where it means to go."""
+"""Draw on a frame where the policy means to go, and where things stood in the reference view."""
 
 import math
 from dataclasses import dataclass
@@ -17,6 +17,9 @@ OPEN_RGB = (80, 235, 120)
 CLOSED_RGB = (255, 170, 30)
 PATH_RGB = (255, 255, 255)
 EDGE_RGB = (20, 20, 20)
+GHOST_RGB = (255, 60, 220)
+GHOST_SHARE = 0.35
+GHOST_EDGE_LEVELS = (30, 80)  # Canny's two thresholds
 FARTHEST_PX = 1e4  # which keeps a point far outside the frame within OpenCV's integers
 NEAREST_M = 0.02  # in front of the lens
 
@@ -65,3 +68,11 @@ def draw_chunk(frame: Array, camera: PinholeCamera, tool_m: Array, chunk: Chunk)
     for point, gripper in zip(points[1:].tolist(), chunk.actions[:, 6], strict=True):
         cv2.circle(frame, point, 5, EDGE_RGB, cv2.FILLED, cv2.LINE_AA)
         cv2.circle(frame, point, 4, OPEN_RGB if gripper > 0.5 else CLOSED_RGB, cv2.FILLED, cv2.LINE_AA)
+
+
+def with_ghost(frame: Array, reference: Array) -> Array:
+    """The camera is aimed rightly when the ghost's outlines lie on the live picture's."""
+    ghost = cv2.resize(reference, jpeg.FRAME_SIZE, interpolation=cv2.INTER_CUBIC)
+    blended = cv2.addWeighted(frame, 1 - GHOST_SHARE, ghost, GHOST_SHARE, 0)
+    blended[cv2.Canny(ghost, *GHOST_EDGE_LEVELS) > 0] = GHOST_RGB
+    return blended

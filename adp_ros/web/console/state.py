@@ -1,5 +1,6 @@
 """What the page shows, from the newest messages. One thread may add while another reads."""
 
+import json
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from adp_ros import jpeg
 from adp_ros.bags.timeline import STAGE_ENDS
+from adp_ros.cameras.reference import ReferenceView
 from adp_ros.control.poses import Array
-from adp_ros.display.token_overlay import TokenOverlay
+from adp_ros.datasets.trained_on import TrainedOn
+from adp_ros.display.token_overlay import TokenOverlay, describe_tokens, legend
 from adp_ros.ros import decode, topics
 from adp_ros.settings import CAMERAS, Settings
-from adp_ros.teleop.devices import KEYS
-from adp_ros.web.console.overlay import PinholeCamera, draw_chunk
+from adp_ros.teleop.devices import KEYS, TWIN_KEYS
+from adp_ros.web.console import guidance
+from adp_ros.web.console.overlay import PinholeCamera, draw_chunk, with_ghost
 
 SILENT_S = 2.5  # nodes report once a second
 SPEED_SPAN_S = 0.1
@@ -41,13 +45,20 @@ class ConsoleState:
         self._times_ms: dict[float, dict[str, str]] = {}  # by a frame's stamp
         self._pictures: dict[str, ConsolePicture] = {}  # the last one drawn of each view
         self._overlay = TokenOverlay()
+        self._trained_on: TrainedOn | None = None
+        self._reference: ReferenceView | None = None
+
+    def set_reference(self, reference: ReferenceView) -> None:
+        self._reference = reference
 
     def add(self, topic: str, message: Any, now_s: float) -> None:
         if topic == topics.DIAGNOSTICS:  # which other programs use too
             self._newest |= {status.name: (now_s, status) for status in message.status if self._is_ours(status.name)}
             return
         self._newest[topic] = (now_s, message)
-        if topic == topics.MEASURED_POSE:
+        if topic == topics.TRAINED_TASKS:
+            self._trained_on = TrainedOn.model_validate_json(message.data)
+        elif topic == topics.MEASURED_POSE:
             position = message.pose.position
             position_m = np.array([position.x, position.y, position.z])
             self._positions.append(ToolPosition(decode.seconds(message.header.stamp), position_m))
@@ -71,22 +82,45 @@ class ConsoleState:
         settings = self._settings
         trace = self._report(topics.TRACE, now_s)
         collection = self._report(topics.COLLECTION, now_s)
-        health = {name: self._fresh(self._prefix + name, now_s) for name in self._nodes}
-        return {
+        nodes = {name: _describe_health(self._fresh(self._prefix + name, now_s)) for name in self._nodes}
+        instruction = trace.get("instruction") or collection.get("instruction") or _instruction_in(nodes)
+        trained_on = self._trained_on
+        state = {
             "arm": f"{settings.arm} (dry run)" if settings.dry_run else settings.arm,
             "namespace": settings.namespace,
             "simulated": settings.is_simulated,
             "has_policy": settings.role != "teleop",
-            "keys": KEYS if settings.device not in (None, "script", "joystick") else [],
+            "has_dataset": bool(settings.dataset),
+            "has_spectator": settings.is_simulated,
+            "has_reference": self._reference is not None,
+            "device": settings.device,
+            "keys": [*KEYS, *TWIN_KEYS] if settings.device not in (None, "script", "joystick") else [],
             "views": self.views(),
             "status": self._driver_status(now_s),
-            "instruction": trace.get("instruction") or collection.get("instruction") or _instruction_in(health),
-            "gate": {key: trace[key] for key in ("pruned", "reason", "tokens")} if trace else None,
+            "scene": nodes["camera"]["values"].get("scene"),
+            "instruction": instruction,
+            "tasks": self._offered_tasks(collection),
+            "is_new_task": bool(instruction and trained_on and not trained_on.knows(instruction)),
+            "gate": _describe_gate(trace) if trace else None,
+            "legend": legend(trace.get("pruning", settings.pruning)),
             "speed_m_s": self._speeds_m_s(now_s),
             "stages_ms": self._stages_ms() if trace else {},
-            "collection": collection or None,
-            "nodes": {name: _describe_health(status) for name, status in health.items()},
+            "collection": collection | {"next_step": guidance.next_in_recording(collection)} if collection else None,
+            "nodes": nodes,
         }
+        return state | {"next_step": guidance.next_step(state), "notices": guidance.notices(state)}
+
+    def simulator_qpos(self, now_s: float) -> Array | None:
+        message = self._fresh(topics.SIM_STATE, now_s)
+        return np.array(message.position) if message else None
+
+    def ghost(self, now_s: float) -> Array | None:
+        """The newest scene frame, under the reference view."""
+        image = self._fresh(topics.jpeg("scene"), now_s)
+        if image is None:
+            return None
+        frame = jpeg.decode(bytes(image.data))
+        return with_ghost(frame, self._reference.picture) if self._reference else frame
 
     def picture(self, view: str, now_s: float) -> ConsolePicture | None:
         """The newest frame, under the recent calls' mask and the newest chunk."""
@@ -99,11 +133,17 @@ class ConsoleState:
         frame = jpeg.decode(bytes(image.data))
         if self._fresh(topics.TRACE, now_s):
             frame = self._overlay.dim(frame, CAMERAS.index(view))
+            self._overlay.outline(frame, CAMERAS.index(view))
         if view == "scene":
             self._draw_newest_chunk(frame, now_s)
         picture = ConsolePicture(image.header, frame)
         self._pictures[view] = picture
         return picture
+
+    def _offered_tasks(self, collection: dict[str, str]) -> list[str]:
+        if self._settings.role != "teleop":
+            return self._trained_on.tasks if self._trained_on else []
+        return [task for task in json.loads(collection.get("tasks", "{}")) if task]
 
     def _draw_newest_chunk(self, frame: Array, now_s: float) -> None:
         message = self._fresh(topics.CHUNK, now_s)
@@ -173,16 +213,21 @@ class ConsoleState:
         return medians_ms
 
 
-def _instruction_in(health: dict[str, Any]) -> str:
+def _instruction_in(nodes: dict[str, Any]) -> str:
     """From the nodes' health reports, which name it before there is any trace."""
     values: dict[str, str] = {}
-    for status in health.values():
-        if status:
-            values |= {pair.key: pair.value for pair in status.values}
+    for node in nodes.values():
+        values |= node["values"]
     return values.get("instruction", "")
 
 
-def _describe_health(status: Any) -> dict[str, object]:
+def _describe_gate(trace: dict[str, str]) -> dict[str, str]:
+    mode = "pruned" if trace["pruned"] == "true" else "full vision"
+    return {"mode": mode, "text": f"{trace['reason']}, {describe_tokens(trace)}"}
+
+
+def _describe_health(status: Any) -> dict[str, Any]:
     if status is None:
-        return {"ok": False, "text": "silent"}
-    return {"ok": status.level == status.OK, "text": status.message}
+        return {"ok": False, "text": "silent", "values": {}}
+    values = {pair.key: pair.value for pair in status.values}
+    return {"ok": status.level == status.OK, "text": status.message, "values": values}
