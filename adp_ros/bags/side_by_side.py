@@ -46,7 +46,7 @@ class Policies:
         space = self.get(settings).action_space
         if space is None:
             raise AdpError(
-                "The checkpoint does not say what its numbers mean. Give --action-space a YAML file that states its "
+                "The checkpoint does not say what its numbers mean. Set action_space:= to a YAML file that states its "
                 "units and frames. If it was trained in our convention, name its arm: `jaco2` or `kortex`."
             )
         return space

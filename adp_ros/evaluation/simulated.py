@@ -19,7 +19,7 @@ from adp_ros.evaluation.variants import Variant, control_gate, unpruned
 from adp_ros.plugins import PRUNING_METHODS, TASKS
 from adp_ros.settings import Settings
 from adp_ros.sim.table import has_distractors
-from adp_ros.sim.tasks import make_task, meant_by
+from adp_ros.sim.tasks import known_task, make_task
 
 LOG_NAME = "episodes.jsonl"
 DEFAULT_EPISODES = 100  # over all tasks
@@ -83,7 +83,10 @@ def choose_scenes(settings: Settings, task: str | None, own_instruction: str) ->
     if task and task != "all":
         tasks = [task]
     elif instruction:
-        tasks = [meant_by(instruction).name]
+        known = known_task(instruction)
+        if known is None:
+            raise AdpError(f"The simulator cannot score '{instruction}'. Name the task to judge it by with --task.")
+        tasks = [known.name]
     else:
         tasks = list(TASKS.ours)
 

@@ -13,6 +13,7 @@ from adp_ros.assembly import code_in_use, make_gate, pruned_keep
 from adp_ros.control.action_space import RECIPE, TUNING, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.gate.motion import MotionGate
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.errors import AdpError, unknown
 from adp_ros.evaluation.libero.environment import Suite, open_suite
 from adp_ros.evaluation.libero.protocol import STEP_LIMITS, TRIALS, LiberoProtocol, LiberoTrial
@@ -121,6 +122,8 @@ def _load(folder: Path, name: str, settings: Settings) -> tuple[Policy, ActionSp
     """Refuses a checkpoint that does not fit before it reads the weights."""
     keys = list(Checkpoint(folder).document(statistics.FILE))
     suite_keys = [key for key in (name, f"{name}_no_noops") if key in keys]
+    if not suite_keys and len(keys) == 1 and TrainedOn.read(folder):
+        suite_keys = keys  # `adp train` keeps one set of statistics, whichever suites its data had
     if not settings.stats_key and not suite_keys:
         raise AdpError(
             f"The checkpoint was trained on {', '.join(keys)}, not on {name}. "

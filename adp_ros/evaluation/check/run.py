@@ -1,0 +1,118 @@
+"""One check from start to end: read the data, judge the policy, and time the settings."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from adp_ros.assembly import make_gate
+from adp_ros.bags.reader import FILE_NAME
+from adp_ros.bags.replay import RecordedRun
+from adp_ros.bags.side_by_side import Policies, play
+from adp_ros.control.action_space import ActionSpace
+from adp_ros.datasets.steps import Steps, read_dataset
+from adp_ros.datasets.trained_on import TrainedOn
+from adp_ros.errors import AdpError
+from adp_ros.evaluation.check import examples, page, quality, speeds
+from adp_ros.evaluation.check.distance import Ruler
+from adp_ros.files import BUNDLED_POLICY
+from adp_ros.plugins import PRUNING_METHODS
+from adp_ros.policy.checkpoint import locate
+from adp_ros.policy.precision import available, choose_device, choose_precision
+from adp_ros.settings import Settings
+
+# How many calls each setting gets, and how many single steps judge the policy.
+SMALL_MODEL_CALLS = 480
+LARGE_MODEL_CALLS = 120
+SMALL_MODEL_STEPS = 400
+LARGE_MODEL_STEPS = 100
+
+
+def check(
+    data: Path, data_space: ActionSpace | None, settings: Settings, calls: int | None, html: Path | None
+) -> dict[str, Any]:
+    """`data_space` explains a data set that has no action space of its own."""
+    if settings.gate == "off":
+        raise AdpError("With gate:=off nothing is pruned, so there is nothing to compare. Leave it out.")
+    make_gate(settings)  # a bad part fails now, and not after minutes
+    PRUNING_METHODS.load(settings.pruning)
+    dtypes = _dtypes(settings)
+    all_settings = speeds.candidates(settings, dtypes)
+    reference = all_settings[0]
+    source = _open_bag(data, settings) if _is_bag(data) else read_dataset(data, data_space)
+
+    policies = Policies()
+    space = policies.space(reference)
+    ruler = Ruler.of(policies.get(reference).action_quantiles, space)
+    record = TrainedOn.read(locate(settings.checkpoint or BUNDLED_POLICY))
+    steps = LARGE_MODEL_STEPS if policies.are_large else SMALL_MODEL_STEPS
+    calls = calls or (LARGE_MODEL_CALLS if policies.are_large else SMALL_MODEL_CALLS)
+    if isinstance(source, RecordedRun):
+        found = examples.from_bag(source, space, steps, calls)
+    else:
+        found = examples.from_episodes(source, space, record, steps, calls, settings.replan_steps)
+
+    with _progress("Judging the policy", quality.PASSES * len(found.scattered)) as on_call:
+        tasks = record.tasks if record else []
+        result, answers = quality.judge(policies, reference, ruler, found.scattered, tasks, on_call)
+    moments = [example.moment for example in found.clips]
+    with _progress("Timing the settings", len(all_settings) * len(moments)) as on_call:
+        all_answers = play(policies, all_settings, lambda: moments, on_call)
+
+    limit = speeds.deviation_limit(result)
+    rows = speeds.make_rows(all_settings, all_answers, ruler, limit)
+    chosen, why = speeds.choose(rows, result)
+    result |= {"data": str(data), "checkpoint": settings.checkpoint, "episodes": found.roles, "calls": len(moments)}
+    result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": []}
+    if "int4" in dtypes and not settings.calibration:
+        result["notes"].append("int4 was not calibrated. Give --calibration a file from `adp calibrate` to improve it.")
+    if html:
+        page.write(html, result, found, answers, all_answers[0])
+    return result
+
+
+def judge_trained(episodes: list[Steps], settings: Settings, plot: Path) -> quality.Quality:
+    """The first half of a check, with which training ends."""
+    reference = speeds.unpruned(replace(settings, compile=False))  # compiling would take longer than it saves
+    policies = Policies()
+    space = policies.space(reference)
+    ruler = Ruler.of(policies.get(reference).action_quantiles, space)
+    record = TrainedOn.read(locate(str(settings.checkpoint)))
+    steps = LARGE_MODEL_STEPS if policies.are_large else SMALL_MODEL_STEPS
+    found = examples.from_episodes(episodes, space, record, steps, calls=0, replan_steps=1)
+    with _progress("Judging the policy", quality.PASSES * len(found.scattered)) as on_call:
+        tasks = record.tasks if record else []
+        result, answers = quality.judge(policies, reference, ruler, found.scattered, tasks, on_call)
+    page.save_scatter(plot, found.scattered, answers)
+    return result | {"plot": str(plot)}
+
+
+def _dtypes(settings: Settings) -> list[str]:
+    """The device's usual one first. Then the one that the user names, or else all that could be faster."""
+    device = choose_device(settings.compute)
+    usual = choose_precision("auto", device).name
+    if settings.dtype != "auto":
+        others = [choose_precision(settings.dtype, device).name]
+    else:
+        others = [precision.name for precision in available(device) if precision.name != "float32"]
+    return list(dict.fromkeys([usual, *others]))
+
+
+def _is_bag(path: Path) -> bool:
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    return any(FILE_NAME.fullmatch(file.name) or file.name == "metadata.yaml" for file in files)
+
+
+def _open_bag(path: Path, settings: Settings) -> RecordedRun:
+    return RecordedRun(path, settings.namespace if "namespace" in settings.stated else None)
+
+
+@contextmanager
+def _progress(label: str, calls: int) -> Iterator[Callable[[], None]]:
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        yield partial(progress.advance, progress.add_task(label, total=calls))
