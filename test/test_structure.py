@@ -30,7 +30,7 @@ LAYERS = [
     ["sim", "policy", "teleop"],
     ["settings", "jpeg"],
     ["control"],
-    ["plugins", "instruction"],
+    ["plugins", "hub", "instruction"],
     ["processes", "files", "intervals"],
     ["errors", "__init__"],
 ]

@@ -9,12 +9,12 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import Chunk
 from adp_ros.control.history import History
 from adp_ros.control.poses import Array
-from adp_ros.control.stops import State
+from adp_ros.control.stops import POLICY_STATES
 from adp_ros.ros import decode, topics
 
 SETTLE_S = 1.0  # the live planner may have seen poses from this long after a frame's stamp
 MAX_WAIT_NS = 10 * 10**9  # a busy recorder stores one topic seconds later than another
-FOLLOWING_STATES = (State.WAITING.value, State.RUNNING.value)
+FOLLOWING_STATES = [state.value for state in POLICY_STATES]
 HELD_FRAMES = 400
 HELD_POSES = 60_000
 HISTORY_TOPICS = (topics.COMMANDED_POSE, topics.MEASURED_POSE, topics.JOINT_STATES)  # in the order of its series

@@ -1,12 +1,14 @@
 """From a bag to a report: every topic's rate and, for our own graph, where each millisecond went."""
 
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from adp_ros.bags.rates import rate
 from adp_ros.bags.reader import Bag
 from adp_ros.bags.tables import PERCENTILES, Report
 from adp_ros.bags.timeline import STAGE_ENDS, StateChange, Timeline
@@ -28,8 +30,7 @@ def profile(bag: Bag, namespace: str | None) -> tuple[Report, Timeline | None]:
         graph, _, topic = message.topic.rpartition("/")
         if topics.RECORDED.get(topic) == message.kind:
             timelines[graph or "/"].add(topic, message)
-    first_call_ns = _first_call_ns(times_ns)
-    rates = {name: {"type": kind} | _rate(times_ns[name], first_call_ns) for name, kind in sorted(bag.topics.items())}
+    rates = _rates(bag, times_ns)
     report: Report = {"bag": str(bag.path), "notes": bag.notes, "topics": rates}
     our_graphs = [name for name, timeline in timelines.items() if len(timeline.calls()["stamp_s"])]
     if not our_graphs and namespace is None:
@@ -65,20 +66,16 @@ def stage_times_ms(calls: dict[str, Array]) -> Array:
     return np.diff(ends_ms, axis=1, prepend=0)
 
 
-def _first_call_ns(times_ns: dict[str, "array[int]"]) -> int:
-    """0 if the bag has no trace."""
+def _rates(bag: Bag, times_ns: dict[str, "array[int]"]) -> dict[str, Report]:
+    """Rate and jitter leave out the time in which our model loaded, unless the topic fell silent after it."""
     of_traces = [times for name, times in times_ns.items() if name.endswith(f"/{topics.TRACE}")]
-    return min((min(times) for times in of_traces), default=0)
-
-
-def _rate(times_ns: "array[int]", first_call_ns: int) -> dict[str, Any]:
-    """Without the time in which the model loaded, unless the topic fell silent after it."""
-    sorted_ns = np.sort(np.frombuffer(times_ns, np.int64))
-    running_ns = sorted_ns[sorted_ns >= first_call_ns]
-    gaps_ms = np.diff(running_ns if len(running_ns) > 1 else sorted_ns) / 1e6
-    if not gaps_ms.any():
-        return {"count": len(times_ns), "rate_hz": 0.0, "jitter_ms": 0.0}
-    return {"count": len(times_ns), "rate_hz": float(1e3 / gaps_ms.mean()), "jitter_ms": float(gaps_ms.std())}
+    first_call_ns = min((times[0] for times in of_traces), default=0)
+    rates = {}
+    for name, kind in sorted(bag.topics.items()):
+        all_ns = times_ns[name]
+        running_ns = all_ns[bisect_left(all_ns, first_call_ns) :]
+        rates[name] = {"type": kind} | rate(running_ns if len(running_ns) > 1 else all_ns) | {"count": len(all_ns)}
+    return rates
 
 
 def _analyse(timeline: Timeline) -> Report:

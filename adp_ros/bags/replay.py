@@ -48,13 +48,13 @@ class RecordedRun:
         reader = CallReader(self._namespace, space)
         self.answers = Answers()
         self.followed = []
+        self.notes = bag.notes  # which fill as it is read
         for call in reader.calls(bag):
             if abs(1 / space.rate_hz - call.chunk.step_s) > SAME_STEP_S:
                 raise AdpError("This checkpoint's rate differs from the recorded one's. Use a bag of the same rate.")
             self._note(call)
             yield call
         self.skipped = reader.skipped
-        self.notes = bag.notes
         if not self.followed:
             raise AdpError(
                 f"None of the bag's {self.skipped} calls has its frames, poses and chunk. "

@@ -142,7 +142,9 @@ class Catalogue:
         try:
             yield
         except OSError as error:
-            raise AdpError(f"Cannot change '{self.folder}' ({error.strerror}). {cure(error)}, and try again.") from error
+            raise AdpError(
+                f"Cannot change '{self.folder}' ({error.strerror}). {cure(error)}, and try again."
+            ) from error
 
 
 def _key(*parts: object) -> str:

@@ -139,7 +139,9 @@ def _figures(readable: list[EpisodeReview], usual_space: ActionSpace | None) -> 
     used = [episode for episode in readable if episode.summary.is_trained_on]
     action_ranges = {}
     if used:
-        quantiles = np.quantile(np.vstack([episode.actions for episode in used]), list(RANGE_QUANTILES.values()), axis=0)
+        quantiles = np.quantile(
+            np.vstack([episode.actions for episode in used]), list(RANGE_QUANTILES.values()), axis=0
+        )
         action_ranges = dict(zip(RANGE_QUANTILES, quantiles.tolist(), strict=True))
     idle_share = None
     if usual_space:

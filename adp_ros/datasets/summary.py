@@ -106,7 +106,9 @@ class ReviewCache:
             if dataset:
                 self._database = sqlite3.connect(dataset / CACHE_FILE, isolation_level=None, check_same_thread=False)
             self._database.execute("PRAGMA synchronous = OFF")
-            self._database.execute("CREATE TABLE IF NOT EXISTS reviews (key PRIMARY KEY, code, summary, actions, strip)")
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS reviews (key PRIMARY KEY, code, summary, actions, strip)"
+            )
             rows = self._database.execute("SELECT key, summary FROM reviews WHERE code = ?", [_code_digest()])
             self._summaries = {key: EpisodeSummary.model_validate_json(summary) for key, summary in rows}
 

@@ -20,7 +20,7 @@ NOTICED_RISE = 1.1  # of the error, if the policy uses what was shuffled
 Quality = dict[str, Any]
 
 
-def judge(
+def measure_quality(
     policies: Policies,
     settings: Settings,
     ruler: Ruler,
@@ -110,7 +110,7 @@ def _findings(quality: Quality, role: str) -> list[str]:
 
     caveats = {
         TRAINED: "It was trained on all these episodes, so the figures flatter it. Record a few new ones.",
-        UNKNOWN: "The checkpoint does not say what it was trained on. If it was these episodes, the figures flatter it.",
+        UNKNOWN: "The checkpoint does not say what it was trained on. If on these episodes, the figures flatter it.",
         RECORDED: "A bag holds no demonstration, so the errors are against what the run went on to order. "
         "They show whether the policy is steady, but not whether it is right.",
     }

@@ -15,11 +15,14 @@ from adp_ros.bags.reader import FILE_NAME
 from adp_ros.bags.replay import RecordedRun
 from adp_ros.bags.side_by_side import Policies, play
 from adp_ros.control.action_space import ActionSpace
+from adp_ros.control.poses import Array
 from adp_ros.datasets.steps import Steps, read_dataset
 from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.errors import AdpError
-from adp_ros.evaluation.check import examples, page, quality, speeds
+from adp_ros.evaluation.check import page, speeds
 from adp_ros.evaluation.check.distance import Ruler
+from adp_ros.evaluation.check.examples import Examples, from_bag, from_episodes
+from adp_ros.evaluation.check.quality import PASSES, Quality, measure_quality
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy.checkpoint import locate
@@ -31,6 +34,28 @@ SMALL_MODEL_CALLS = 480
 LARGE_MODEL_CALLS = 120
 SMALL_MODEL_STEPS = 400
 LARGE_MODEL_STEPS = 100
+
+
+class PolicyJudge:
+    """Loads a checkpoint, and holds its unpruned answers against data."""
+
+    def __init__(self, reference: Settings) -> None:
+        self.policies = Policies()
+        self._reference = reference
+        self._space = self.policies.space(reference)
+        self.ruler = Ruler.of(self.policies.get(reference).action_quantiles, self._space)
+        self._record = TrainedOn.read(locate(reference.checkpoint or BUNDLED_POLICY))
+
+    def examples(self, source: RecordedRun | list[Steps], calls: int) -> Examples:
+        steps = LARGE_MODEL_STEPS if self.policies.are_large else SMALL_MODEL_STEPS
+        if isinstance(source, RecordedRun):
+            return from_bag(source, self._space, steps, calls)
+        return from_episodes(source, self._space, self._record, steps, calls, self._reference.replan_steps)
+
+    def quality(self, found: Examples) -> tuple[Quality, Array]:
+        tasks = self._record.tasks if self._record else []
+        with _progress("Judging the policy", PASSES * len(found.scattered)) as on_call:
+            return measure_quality(self.policies, self._reference, self.ruler, found.scattered, tasks, on_call)
 
 
 def check(
@@ -46,29 +71,21 @@ def check(
     reference = all_settings[0]
     source = _open_bag(data, settings) if _is_bag(data) else read_dataset(data, data_space)
 
-    policies = Policies()
-    space = policies.space(reference)
-    ruler = Ruler.of(policies.get(reference).action_quantiles, space)
-    record = TrainedOn.read(locate(settings.checkpoint or BUNDLED_POLICY))
-    steps = LARGE_MODEL_STEPS if policies.are_large else SMALL_MODEL_STEPS
-    calls = calls or (LARGE_MODEL_CALLS if policies.are_large else SMALL_MODEL_CALLS)
-    if isinstance(source, RecordedRun):
-        found = examples.from_bag(source, space, steps, calls)
-    else:
-        found = examples.from_episodes(source, space, record, steps, calls, settings.replan_steps)
-
-    with _progress("Judging the policy", quality.PASSES * len(found.scattered)) as on_call:
-        tasks = record.tasks if record else []
-        result, answers = quality.judge(policies, reference, ruler, found.scattered, tasks, on_call)
+    judge = PolicyJudge(reference)
+    calls = calls or (LARGE_MODEL_CALLS if judge.policies.are_large else SMALL_MODEL_CALLS)
+    found = judge.examples(source, calls)
+    result, answers = judge.quality(found)
     moments = [example.moment for example in found.clips]
     with _progress("Timing the settings", len(all_settings) * len(moments)) as on_call:
-        all_answers = play(policies, all_settings, lambda: moments, on_call)
+        all_answers = play(judge.policies, all_settings, lambda: moments, on_call)
 
     limit = speeds.deviation_limit(result)
-    rows = speeds.make_rows(all_settings, all_answers, ruler, limit)
+    rows = speeds.make_rows(all_settings, all_answers, judge.ruler, limit)
     chosen, why = speeds.choose(rows, result)
     result |= {"data": str(data), "checkpoint": settings.checkpoint, "episodes": found.roles, "calls": len(moments)}
     result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": []}
+    if isinstance(source, RecordedRun):
+        result["notes"] += source.notes
     if "int4" in dtypes and not settings.calibration:
         result["notes"].append("int4 was not calibrated. Give --calibration a file from `adp calibrate` to improve it.")
     if html:
@@ -76,18 +93,11 @@ def check(
     return result
 
 
-def judge_trained(episodes: list[Steps], settings: Settings, plot: Path) -> quality.Quality:
+def judge_trained(episodes: list[Steps], settings: Settings, plot: Path) -> Quality:
     """The first half of a check, with which training ends."""
-    reference = speeds.unpruned(replace(settings, compile=False))  # compiling would take longer than it saves
-    policies = Policies()
-    space = policies.space(reference)
-    ruler = Ruler.of(policies.get(reference).action_quantiles, space)
-    record = TrainedOn.read(locate(str(settings.checkpoint)))
-    steps = LARGE_MODEL_STEPS if policies.are_large else SMALL_MODEL_STEPS
-    found = examples.from_episodes(episodes, space, record, steps, calls=0, replan_steps=1)
-    with _progress("Judging the policy", quality.PASSES * len(found.scattered)) as on_call:
-        tasks = record.tasks if record else []
-        result, answers = quality.judge(policies, reference, ruler, found.scattered, tasks, on_call)
+    judge = PolicyJudge(speeds.unpruned(replace(settings, compile=False)))  # compiling would cost more than it saves
+    found = judge.examples(episodes, calls=0)
+    result, answers = judge.quality(found)
     page.save_scatter(plot, found.scattered, answers)
     return result | {"plot": str(plot)}
 

@@ -14,6 +14,8 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
+from adp_ros.bags.calls import FOLLOWING_STATES
+from adp_ros.control.stops import State
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.outcomes import Outcome
 from adp_ros.ros import decode, roles, supervisor, topics
@@ -27,7 +29,6 @@ VERDICTS = {
     "r": "repeat",
     "repeat": "repeat",
 }
-POLICY_STATES = ("waiting", "running")  # those in which the arm follows the policy
 SERVICES = ("start", "stop", "recover", "reset")
 POLL_S = 0.01
 
@@ -66,10 +67,11 @@ class TrialNode(Node):
         time_s = self._follow_policy(limit_s)
         traces = self._traces.copy()
         stop_reason = self._status["stop_reason"]
+        has_settled = self._status["state"] == State.SETTLED.value
         self._call("stop")
         if _has_typed():
             _read_line()
-        verdict = self._ask_verdict(stop_reason, is_time_up=time_s > limit_s)
+        verdict = self._ask_verdict(stop_reason, has_settled, is_time_up=time_s > limit_s)
         if verdict == "repeat":
             return None
         return Outcome(
@@ -105,14 +107,16 @@ class TrialNode(Node):
 
         def has_ended() -> bool:
             is_time_up = time.monotonic() - started_s > limit_s
-            return _has_typed() or self._status["state"] not in POLICY_STATES or is_time_up
+            return _has_typed() or self._status["state"] not in FOLLOWING_STATES or is_time_up
 
         self._spin_until(has_ended)
         return time.monotonic() - started_s
 
-    def _ask_verdict(self, stop_reason: str, is_time_up: bool) -> str:
+    def _ask_verdict(self, stop_reason: str, has_settled: bool, is_time_up: bool) -> str:
         if stop_reason:
             ending = f"The arm stopped ({stop_reason})."
+        elif has_settled:
+            ending = "The arm has settled."
         elif is_time_up:
             ending = "Time is up."
         else:
