@@ -1,7 +1,7 @@
 """Time our pass against stock OFT: the same weights and frames, in turn, from frame in to actions out.
 
 Stock always prunes with ADP. Another pruning method is timed against that at the same `keep`, and its actions are
-compared with stock's on the tokens that the method chose.
+compared with stock's on the tokens that the method chose. Reuse drops none, so it must give stock's full answer.
 """
 
 import time
@@ -22,6 +22,7 @@ from adp_ros.policy.model import Model, empty_model
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.pruning import PruningMethod, nearly_same, view_quotas
 from adp_ros.policy.pruning.adp import Adp
+from adp_ros.policy.pruning.reuse import Reuse
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.policy.text import Text
@@ -59,6 +60,7 @@ class Bench:
         self._text = text
         self._instruction = instruction
         self._method_class = method_class
+        self._reuses = issubclass(method_class, Reuse)
         self._keeps = {"full": 1.0, "pruned": keep}
         self._runs = runs
         self._token_ids = text.token_ids(instruction)
@@ -75,13 +77,14 @@ class Bench:
         policy = Policy(engine, self._text, actions, proprio, None, self._method_class)
         for views in view_counts:
             hardware.forget_peak(model.device)
-            table = self._table(policy.session(), precision, views)
+            table = self._table(policy, precision, views)
             # Runners are made before the timed calls, so those were all on the path that the engine is on now.
             table["path"] = "compiled" if engine.is_compiled else "plain"
             table["fallback"] = engine.fallback_reason
             yield table
 
-    def _table(self, session: Session, precision: Precision, views: int) -> dict[str, Any]:
+    def _table(self, policy: Policy, precision: Precision, views: int) -> dict[str, Any]:
+        session = policy.session()
         samples = self._samples(views)
         first_calls_s = self._warm_up_s(session, _of_another_length(self._instruction), views)
         new_instruction_s = self._warm_up_s(session, self._instruction, views)
@@ -91,6 +94,10 @@ class Bench:
             variants[BASELINES[name]] = partial(self._run_stock, keep)
         for name, keep in self._keeps.items():
             variants[name] = partial(self._run_ours, session, keep)
+        if self._reuses:  # to show what the store costs a full call
+            adp_session = policy.session("adp")
+            adp_session.warm_up(self._instruction, [1.0], views=views)
+            variants["full_adp"] = partial(self._run_ours, adp_session, 1.0)
         results = self._interleave(variants, samples)
 
         table: dict[str, Any] = {"views": views, "dtype": precision.name, "runs": len(results["full"])}
@@ -99,7 +106,7 @@ class Bench:
         table["speedup"] = {name: median_ms[baseline] / median_ms[name] for name, baseline in BASELINES.items()}
         table["sequence"] = {name: float(np.mean([run.sequence for run in results[name]])) for name in BASELINES}
         table |= self._agreement(results, samples, precision)
-        if not precision.lossy:  # the ceilings were not measured in 8 bits
+        if not precision.lossy:  # the ceilings were not measured in fewer bits
             floor_ms = {name: self._floor_ms(views, keep, precision) for name, keep in self._keeps.items()}
             table["floor_ms"] = floor_ms
             table["floor_share"] = {name: floor_ms[name] / median_ms[name] for name in floor_ms}
@@ -125,6 +132,8 @@ class Bench:
         return time.perf_counter() - started_s
 
     def _run_ours(self, session: Session, keep: float, sample: BenchInput) -> Prediction:
+        if self._reuses and keep < 1:  # a fresh store, or the call might be made a full one
+            session.predict(sample.frames, self._instruction, sample.proprio)
         return session.predict(sample.frames, self._instruction, sample.proprio, keep)
 
     def _run_stock(self, keep: float, sample: BenchInput) -> Prediction:
@@ -144,27 +153,37 @@ class Bench:
         return results
 
     def _agreement(self, results: Results, samples: Sequence[BenchInput], precision: Precision) -> dict[str, Any]:
-        """Of every timed call. Where we kept other tokens than stock did, stock runs again on our choice."""
-        errors = dict.fromkeys(BASELINES, 0.0)
-        shared_tokens = 1.0
-        same_choice = True
-        stock_reruns: dict[tuple[int, tuple[int, ...]], Array] = {}
-        for name, baseline in BASELINES.items():
-            for run, (ours, theirs) in enumerate(zip(results[name], results[baseline], strict=True)):
-                stock_actions = theirs.actions
-                if ours.kept and theirs.kept and ours.kept != theirs.kept:
-                    shared_tokens = min(shared_tokens, float(np.isin(ours.kept, theirs.kept).mean()))
-                    same_choice = same_choice and nearly_same(ours.kept, theirs.kept)
-                    sample_index = run % len(samples)
-                    key = (sample_index, tuple(ours.kept))
-                    if key not in stock_reruns:
-                        stock_reruns[key] = self._stock_actions_on(samples[sample_index], ours.kept)
-                    stock_actions = stock_reruns[key]
-                errors[name] = max(errors[name], float(np.abs(ours.actions - stock_actions).max()))
+        """Of every timed call. A method that runs Llama in its own way has no error for its pruned calls."""
+        stock_full = [run.actions for run in results["stock"]]
+        errors = {"full": _largest_error(results["full"], stock_full)}
+        if self._reuses:
+            errors["pruned"] = _largest_error(results["pruned"], stock_full)
+        elif self._method_class.run_llm is PruningMethod.run_llm:
+            errors["pruned"] = _largest_error(results["pruned"], self._stock_on_our_tokens(results, samples))
         agrees = precision.lossy or max(errors.values()) <= precision.tolerance
-        if self._method_class is Adp:  # only ADP is meant to choose stock's tokens
-            agrees = agrees and same_choice
+
+        shared_tokens = 1.0
+        for ours, theirs in zip(results["pruned"], results["stock_pruned"], strict=True):
+            if ours.kept and theirs.kept:
+                shared_tokens = min(shared_tokens, float(np.isin(ours.kept, theirs.kept).mean()))
+                if self._method_class is Adp:  # only ADP is meant to choose stock's tokens
+                    agrees = agrees and nearly_same(ours.kept, theirs.kept)
         return {"action_error": errors, "shared_tokens": shared_tokens, "agrees": agrees}
+
+    def _stock_on_our_tokens(self, results: Results, samples: Sequence[BenchInput]) -> list[Array]:
+        """Stock's actions for each pruned run. Where we kept other tokens than it did, it runs again on our choice."""
+        actions = []
+        reruns: dict[tuple[int, tuple[int, ...]], Array] = {}
+        for run, (ours, theirs) in enumerate(zip(results["pruned"], results["stock_pruned"], strict=True)):
+            if ours.kept is None or ours.kept == theirs.kept:
+                actions.append(theirs.actions)
+                continue
+            sample_index = run % len(samples)
+            key = (sample_index, tuple(ours.kept))
+            if key not in reruns:
+                reruns[key] = self._stock_actions_on(samples[sample_index], ours.kept)
+            actions.append(reruns[key])
+        return actions
 
     def _stock_actions_on(self, sample: BenchInput, kept: list[int]) -> Array:
         images = [stock.preprocess(frame, self._model.shape.image_size) for frame in sample.frames]
@@ -180,6 +199,10 @@ class Bench:
         reading_ms = read_bytes / self.ceilings["gb_s"] / 1e6
         computing_ms = flops / self.ceilings["tflop_s"] / 1e9
         return max(reading_ms, computing_ms)
+
+
+def _largest_error(runs: Sequence[Prediction], stock_actions: Sequence[Array]) -> float:
+    return float(np.abs(np.subtract([run.actions for run in runs], stock_actions)).max())
 
 
 def _of_another_length(instruction: str) -> str:

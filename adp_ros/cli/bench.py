@@ -9,7 +9,6 @@ from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.plugins import PRUNING_METHODS
 
-DEFAULT_KEEP = 0.5
 STAGE_HEADINGS = {"preprocessing": "prepare", "vision": "vision", "scoring": "scoring", "llm": "llm", "other": "other"}
 
 
@@ -17,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", help="a folder, a Hub name, or `7b` for random weights (default: bundled)")
     parser.add_argument("--views", type=int, choices=(1, 2), help="default: 1")
     parser.add_argument("--runs", type=count, help="of each variant (default: what fits in 15 s, from 3 to 300)")
-    parser.add_argument("--all", action="store_true", help="both view counts, and the device's 8-bit modes too")
+    parser.add_argument("--all", action="store_true", help="both view counts, and the device's lossy modes too")
     add_settings(parser, "pruning", "keep", "compute", "dtype", "threads")
 
 
@@ -29,6 +28,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     import torch
     from rich.console import Console
 
+    from adp_ros.assembly import pruned_keep
     from adp_ros.benchmark import hardware, synthetic
     from adp_ros.benchmark.bench import Bench
     from adp_ros.policy import memory
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     torch.set_num_threads(settings.threads or torch.get_num_threads())
     method_class = PRUNING_METHODS.load(settings.pruning)
-    keep = settings.keep or DEFAULT_KEEP
+    keep = pruned_keep(settings, None)
     device = choose_device(settings.compute)
     chosen = choose_precision(settings.dtype, device)
     exact = PRECISIONS["bfloat16"] if chosen.lossy else chosen
@@ -89,7 +89,7 @@ def describe(result: dict[str, Any]) -> str:
         f"at best {machine['tflop_s']:.2f} TFLOP/s and {machine['gb_s']:.0f} GB/s"
     ]
     if result["pruning"] != "adp":
-        lines.append(f"`pruned` is {result['pruning']}, and `stock_pruned` is ADP. Errors compare the same tokens.")
+        lines.append(f"`pruned` is {result['pruning']}, and `stock_pruned` is ADP.")
     for table in result["tables"]:
         lines.append("")
         lines += _describe_table(table, result["keep"])
@@ -109,10 +109,14 @@ def _describe_table(table: dict[str, Any], keep: float) -> list[str]:
         cells = [f"{ms:.1f}" for ms in times_ms]
         if name in table["speedup"]:
             cells.append(f"{table['speedup'][name]:.2f}x")
-            cells.append(f"{table['action_error'][name]:.1e}")
+            error = table["action_error"].get(name)
+            cells.append("-" if error is None else f"{error:.1e}")
             if "floor_share" in table:
                 cells.append(f"{table['floor_share'][name]:.0%}")
         lines.append(_row(name, cells))
+    if "full_adp" in table["median_ms"]:
+        store_share = table["median_ms"]["full"] / table["median_ms"]["full_adp"] - 1
+        lines.append(f"Filling the store changes a full call's time by {store_share:+.1%}, against `full_adp`.")
     peaks = ", ".join(f"{gb:.1f} GB {place}" for place, gb in table["peak_memory_gb"].items())
     lines.append(
         f"Kept tokens shared with stock: {table['shared_tokens']:.0%}. "

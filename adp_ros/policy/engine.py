@@ -1,18 +1,11 @@
-"""Run one forward pass: plainly on a CPU, and on CUDA compiled, captured in a graph and checked.
-
-A runner is a pass with everything fixed but the values of its frames, its proprio and the pruning method's state.
-An engine makes runners. They keep nothing from one call to the next, so all sessions share them.
-"""
+"""An engine makes runners: plain ones on a CPU, and on CUDA ones that are compiled, captured in a graph and checked."""
 
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 from weakref import WeakSet
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -20,20 +13,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.files import CACHE
+from adp_ros.policy.graphs import GraphMemory, GraphRunner
 from adp_ros.policy.llama import LayerStore
-from adp_ros.policy.model import Model, ModelOutputs, Prompt, RunTowers, run_in_turn
+from adp_ros.policy.model import Model, Prompt
 from adp_ros.policy.precision import Precision
-from adp_ros.policy.preprocess import fitter
-from adp_ros.policy.pruning import PruningCall, PruningMethod, Quotas
-from adp_ros.policy.pruning.checks import (
-    StateLayout,
-    check_layout_kept,
-    scratch_copy,
-    select_checked,
-    state_tensors,
-)
+from adp_ros.policy.pruning import PruningMethod
+from adp_ros.policy.runner import PassSpec, Runner, UncompiledRunner
 from adp_ros.policy.self_check import find_disagreement
-from adp_ros.policy.stage_timer import StageTimer
 
 # torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "compiled"))
@@ -42,155 +28,6 @@ MAX_VARIANTS = 64  # of one compiled function; torch's 8 is too few for several 
 # Not cuDNN's attention: it builds a plan for every new length, which would hold up each new instruction.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 REPORT_IT = "Please report this with your torch version and GPU."
-
-Outputs: TypeAlias = tuple[Tensor, Tensor | None]  # (1, 8, 7) normalised actions, and the kept tokens' indices
-
-
-@dataclass(frozen=True)
-class PassSpec:
-    """With the prompt, all that is fixed in a runner."""
-
-    frame_sizes: tuple[tuple[int, ...], ...]  # height and width, per view
-    center_crop: bool
-    has_proprio: bool
-    quotas: Quotas | None  # None in a full call
-    method_class: type[PruningMethod]
-    state_layout: StateLayout | None
-
-
-class Runner:
-    """Inputs are each view after the JPEG step, then normalised (1, values) float32 proprio if the pass has any."""
-
-    def __init__(self, model: Model, prompt: Prompt, spec: PassSpec) -> None:
-        self.model = model
-        self.prompt = prompt
-        self.spec = spec
-        self.last_pass: ModelOutputs | None = None  # with the results of each stage, for the self-check
-        self.timer = StageTimer(model.device)
-        self._fitters = [
-            fitter(size, model.shape.image_size, spec.center_crop, model.device) for size in spec.frame_sizes
-        ]
-
-    def __call__(self, inputs: Sequence[Array], method: PruningMethod) -> Outputs:
-        """The outputs last until the next call."""
-        return self.forward(self.to_device(inputs), method)
-
-    def capture(self, method: PruningMethod) -> None:
-        """Record the pass, leaving the method's state as it is. A plain runner has nothing to record."""
-
-    def drop_graph(self) -> None:
-        """Call the model itself from now on. A plain runner already does."""
-
-    def to_device(self, inputs: Sequence[Array]) -> list[Tensor]:
-        return [torch.as_tensor(values, device=self.model.device) for values in inputs]
-
-    def prepare(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        """The model's pixels and proprio."""
-        pixels = torch.stack([fit(frame) for fit, frame in zip(self._fitters, inputs, strict=False)])
-        proprio = inputs[-1] if self.spec.has_proprio else None
-        return pixels[None], proprio
-
-    def pruning_call(self, visual: Tensor, proprio: Tensor | None) -> PruningCall:
-        whole_views = (self.model.shape.view_tokens,) * len(self.spec.frame_sizes)
-        return PruningCall(self.model, visual[0], self.prompt, proprio, self.spec.quotas or whole_views)
-
-    def forward(self, inputs: Sequence[Tensor], method: PruningMethod, run_towers: RunTowers = run_in_turn) -> Outputs:
-        self.timer.start()
-        pixels, proprio = self.prepare(inputs)
-        self.timer.end_stage("preprocessing")
-
-        visual = self.model.encode_images(pixels, run_towers)
-        self.timer.end_stage("vision")
-
-        call = self.pruning_call(visual, proprio)
-        answer = None
-        kept = None
-        if self.spec.quotas is not None:
-            answer = select_checked(method, call)
-            # An index out of range would end the CUDA context. The caller refuses the answer once it is on the host.
-            kept = answer.clamp(0, len(call.visual) - 1)
-        self.timer.end_stage("scoring")
-
-        states = method.run_llm(call, kept)
-        actions = self.model.head(states).float()
-        self.timer.end_stage("llm")
-
-        method.observe(call, kept)
-        check_layout_kept(method, self.spec.state_layout, self.model.device)
-        kept_batch = None if kept is None else kept[None]
-        self.last_pass = ModelOutputs(actions, kept_batch, visual, states)
-        return actions, answer
-
-
-class UncompiledRunner(Runner):
-    """The plain path through a model whose blocks are compiled. Compiled code runs only where it was checked."""
-
-    def __call__(self, inputs: Sequence[Array], method: PruningMethod) -> Outputs:
-        with torch.compiler.set_stance("force_eager"):
-            return super().__call__(inputs, method)
-
-
-class GraphRunner(Runner):
-    """Replays a pass as one CUDA graph: resize, both towers at once, pruning, Llama and head, in one launch.
-
-    A graph reads and writes fixed memory. So the caller's inputs and pruning state are copied in before each replay,
-    and the new state is copied out after it.
-    """
-
-    _graph: torch.cuda.CUDAGraph | None = None
-
-    def capture(self, method: PruningMethod) -> None:
-        from torch._inductor.cudagraph_trees import clear_cublas_manager  # slow to import, and only CUDA needs it
-
-        # Captured on zeros and checked on real inputs, so a graph that ignored its inputs would be caught.
-        blanks = [torch.zeros(height, width, 3, dtype=torch.uint8) for height, width in self.spec.frame_sizes]
-        if self.spec.has_proprio:
-            blanks.append(torch.zeros(1, self.model.shape.proprio_values))
-        with torch.cuda.device(self.model.device):
-            self._pinned_inputs = [blank.pin_memory() for blank in blanks]
-            self._graph_inputs = [blank.to(self.model.device) for blank in blanks]
-            self._side_stream = torch.cuda.Stream()
-            graph = torch.cuda.CUDAGraph()
-            self.forward(self._graph_inputs, scratch_copy(method))  # compiling cannot happen during capture
-            recorded_method = scratch_copy(method)
-            self._state_in = state_tensors(recorded_method)
-            with (
-                # After a failed capture, torch would leave the capture's stream as the current one.
-                torch.cuda.stream(torch.cuda.current_stream()),
-                # Graphs would otherwise share cuBLAS's scratch memory, and dropping one would free it under the others.
-                clear_cublas_manager(),
-                torch.cuda.graph(graph, stream=torch.cuda.Stream()),
-            ):
-                self._outputs = self.forward(self._graph_inputs, recorded_method, self._run_at_once)
-            self._state_out = state_tensors(recorded_method)
-        self._graph = graph
-
-    def __call__(self, inputs: Sequence[Array], method: PruningMethod) -> Outputs:
-        """Read the outputs before the next call: that wait is also what frees the pinned buffers."""
-        if self._graph is None:
-            return super().__call__(inputs, method)
-        for values, pinned, graph_input in zip(inputs, self._pinned_inputs, self._graph_inputs, strict=True):
-            np.copyto(pinned.numpy(), values)
-            graph_input.copy_(pinned, non_blocking=True)
-        for name, tensor in self._state_in.items():
-            tensor.copy_(getattr(method, name))
-        self._graph.replay()
-        for name, tensor in self._state_out.items():
-            setattr(method, name, tensor.clone())
-        return self._outputs
-
-    def drop_graph(self) -> None:
-        self._graph = None
-
-    def _run_at_once(self, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
-        """One tower's matrices are too small to fill a GPU."""
-        main_stream = torch.cuda.current_stream()
-        self._side_stream.wait_stream(main_stream)
-        with torch.cuda.stream(self._side_stream):
-            second_features = second()
-        first_features = first()
-        main_stream.wait_stream(self._side_stream)
-        return first_features, second_features
 
 
 class Engine:
@@ -229,6 +66,7 @@ class CompiledEngine(Engine):
         self._precision = precision
         self._runner_class = runner_class
         self._fast_runners: WeakSet[Runner] = WeakSet()
+        self._graph_memory = GraphMemory()
         self._compiled_blocks: list[nn.Module] = []
         # The compiler would rewrite int8 products to a kernel made for one token, 300 times slower on our hundreds.
         self._allow_rewrites = precision.name != "int8"
@@ -270,7 +108,7 @@ class CompiledEngine(Engine):
                 torch._inductor.config.patch(pattern_matcher=self._allow_rewrites),
             ):
                 runner = self._runner_class(self.model, prompt, spec)
-                runner.capture(method)
+                runner.capture(method, self._graph_memory)
                 disagreement = find_disagreement(runner, inputs, method, self._precision)
         except AdpError:  # a pruning method's mistake, which the plain path would not cure
             raise

@@ -4,9 +4,11 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,12 +24,13 @@ from adp_ros.plugins import PRUNING_METHODS
 from adp_ros.policy import memory, statistics
 from adp_ros.policy.calibration import RECALIBRATE
 from adp_ros.policy.checkpoint import Checkpoint, locate
-from adp_ros.policy.engine import Engine, PassSpec, Runner, make_engine
+from adp_ros.policy.engine import Engine, make_engine
 from adp_ros.policy.model import Prompt
 from adp_ros.policy.precision import choose_device, choose_precision
 from adp_ros.policy.preprocess import jpeg_step
 from adp_ros.policy.pruning import PruningMethod, view_quotas
 from adp_ros.policy.pruning.checks import check_indices, state_layout
+from adp_ros.policy.runner import PassSpec, Runner
 from adp_ros.policy.session import Session
 from adp_ros.policy.shape import ACTION_VALUES
 from adp_ros.policy.statistics import Quantiles
@@ -37,6 +40,10 @@ from adp_ros.settings import Settings
 
 MAX_VIEWS = 2
 MAX_RUNNERS = 32  # on CUDA each holds a graph
+MAX_PROMPTS = 64
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,9 @@ class Policy:
         self.action_quantiles = actions
         self._proprio = proprio
         self._method_class = method_class
-        self._runners: dict[tuple[str, PassSpec], Runner] = {}  # the least recently used first
+        # In both, the least recently used comes first. Instructions of one length share their runners.
+        self._prompts: dict[str, Prompt] = {}
+        self._runners: dict[tuple[int, PassSpec], Runner] = {}
         # The reference is weak, or a dropped policy would hold its weights until the next garbage collection.
         self._own_session = Session(weakref.proxy(self), method_class, seed=0)
 
@@ -203,7 +212,7 @@ class Policy:
             check_indices(method, kept, all_visual_tokens)
             sequence -= all_visual_tokens - len(kept)
             llm_flops = method.llm_flops(self.shape, sequence, full_sequence)
-        actions = self.action_quantiles.restore(normalised_actions[0].cpu().numpy().astype(float))
+        actions = self.action_quantiles.restore(normalised_actions[0].numpy().astype(float))
         if not np.isfinite(actions).all():
             raise AdpError("The model gave actions that are not finite, so its weights are damaged. Replace them.")
 
@@ -215,21 +224,18 @@ class Policy:
         return 1 + views * self.shape.view_tokens + int(has_proprio) + self._prompt(instruction).rest.shape[1]
 
     def _runner(self, instruction: str, spec: PassSpec, inputs: Sequence[Array], method: PruningMethod) -> Runner:
-        runner = self._runners.pop((instruction, spec), None)
-        if runner is None:
-            if len(self._runners) == MAX_RUNNERS:
-                least_recently_used = next(iter(self._runners))
-                del self._runners[least_recently_used]
-            runner = self._engine.runner(self._prompt(instruction), spec, inputs, method)
-        self._runners[instruction, spec] = runner
+        prompt = self._prompt(instruction)
+        make_runner = partial(self._engine.runner, prompt, spec, inputs, method)
+        runner = _remembered(self._runners, (prompt.rest.shape[1], spec), make_runner, MAX_RUNNERS)
+        runner.prompt = prompt
         return runner
 
     def _prompt(self, instruction: str) -> Prompt:
-        for (known_instruction, _), runner in self._runners.items():
-            if known_instruction == instruction:
-                return runner.prompt
-        token_ids = torch.tensor([self.text.token_ids(instruction)], device=self.device)
-        return self.model.prompt(token_ids)
+        def make_prompt() -> Prompt:
+            token_ids = torch.tensor([self.text.token_ids(instruction)], device=self.device)
+            return self.model.prompt(token_ids)
+
+        return _remembered(self._prompts, instruction, make_prompt, MAX_PROMPTS)
 
     def check_inputs(self, images: Sequence[Array | bytes], instruction: str) -> None:
         check_instruction(instruction)
@@ -254,6 +260,17 @@ class Policy:
         if values.shape != (self.shape.proprio_values,) or not np.isfinite(values).all():
             raise AdpError(f"proprio must be {self.shape.proprio_values} finite numbers; got {values.tolist()}.")
         return self._proprio.normalise(values)[None].astype(np.float32)
+
+
+def _remembered(cache: dict[Key, Value], key: Key, make: Callable[[], Value], limit: int) -> Value:
+    """Unlike `lru_cache`, this drops the oldest value before it makes a new one, which may need the memory."""
+    value = cache.pop(key, None)
+    if value is None:
+        if len(cache) == limit:
+            del cache[next(iter(cache))]
+        value = make()
+    cache[key] = value
+    return value
 
 
 def _check_frame(image: Array) -> None:

@@ -6,7 +6,6 @@ that one stage's rounding is not amplified by the next.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -15,19 +14,19 @@ from adp_ros.control.poses import Array
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.pruning import PruningMethod, nearly_same
 from adp_ros.policy.pruning.checks import scratch_copy, select_checked, state_tensors
+from adp_ros.policy.runner import Runner
 
-if TYPE_CHECKING:
-    from adp_ros.policy.engine import Runner
+VALUES_AT_ONCE = 1 << 22  # reuse's store has too many for a small GPU to hold several float32 copies
 
 
 def find_disagreement(
-    runner: "Runner", inputs: Sequence[Array], method: PruningMethod, precision: Precision
+    runner: Runner, inputs: Sequence[Array], method: PruningMethod, precision: Precision
 ) -> str | None:
     """What differs by more than rounding explains, or None. The method's state is left as it is."""
     model = runner.model
     fast_method = scratch_copy(method)
-    plain_method = scratch_copy(method)
     actions, kept = runner(inputs, fast_method)
+    plain_method = scratch_copy(method)
     fast = runner.last_pass
     assert fast is not None
     with torch.compiler.set_stance("force_eager"):
@@ -43,12 +42,10 @@ def find_disagreement(
     errors = {
         "visual tokens": relative_error(fast.visual, plain_visual),
         "hidden states": relative_error(fast.states, plain_states),
-        "actions": relative_error(actions, plain_actions),
+        "actions": relative_error(actions, plain_actions.cpu()),
     }
     for name, plain_tensor in state_tensors(plain_method).items():
-        fast_tensor = getattr(fast_method, name)
-        # A method may mark what it has not seen yet with infinity or NaN.
-        errors[f"stored `{name}` values"] = relative_error(_finite(fast_tensor), _finite(plain_tensor))
+        errors[f"stored `{name}` values"] = _state_error(getattr(fast_method, name), plain_tensor)
     for name, error in errors.items():
         if not error <= precision.stage_tolerance:  # also true of NaN
             return f"its {name} have a relative error of {error:.2g}, and the limit is {precision.stage_tolerance:g}"
@@ -63,5 +60,12 @@ def relative_error(values: Tensor, reference: Tensor) -> float:
     return float(difference / size)
 
 
+def _state_error(values: Tensor, reference: Tensor) -> float:
+    """The relative error of the worst part."""
+    parts = zip(values.flatten().split(VALUES_AT_ONCE), reference.flatten().split(VALUES_AT_ONCE), strict=True)
+    return max(relative_error(_finite(part), _finite(reference_part)) for part, reference_part in parts)
+
+
 def _finite(values: Tensor) -> Tensor:
+    """A method may mark what it has not seen yet with infinity or NaN."""
     return values.float().nan_to_num(nan=0.0, posinf=0.0, neginf=0.0)

@@ -1,6 +1,7 @@
 """The benchmark's bookkeeping, and the savings that can be counted. No test here reads a speed."""
 
 from dataclasses import replace
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -61,6 +62,20 @@ def test_a_labs_method_is_recorded_and_checked_on_its_own_tokens(adp):
     assert "`stock_pruned` is ADP" in describe(result)
 
 
+def test_reuse_is_timed_pruned_and_must_give_stocks_full_answer(adp):
+    result = adp("bench", "--runs", 3, "--compute", "cpu", "--pruning", "reuse")
+    (table,) = result["tables"]
+    assert result["keep"] == 0.25 and table["sequence"]["pruned"] == table["sequence"]["full"] - 48
+    assert table["agrees"] and table["action_error"]["pruned"] < 1e-3
+    assert result["median_ms"]["full_adp"] > 0 and "Filling the store" in describe(result)
+
+
+def test_a_method_that_stock_lacks_has_no_error_for_its_pruned_calls(adp):
+    result = adp("bench", "--runs", 1, "--compute", "cpu", "--pruning", "adp_in_place")
+    assert list(result["tables"][0]["action_error"]) == ["full"]
+    assert " - " in describe(result)
+
+
 def test_adp_must_choose_stocks_tokens(monkeypatch, capsys):
     monkeypatch.setattr(Adp, "select", Reversed.select)
     assert main(["bench", "--runs", "1", "--compute", "cpu"]) == 1
@@ -71,14 +86,7 @@ def test_adp_must_choose_stocks_tokens(monkeypatch, capsys):
 def test_random_weights_in_every_precision(adp, monkeypatch):
     monkeypatch.setattr(synthetic, "SHAPE_7B", MICRO)
     tables = adp("bench", "--checkpoint", "7B", "--all", "--runs", 2, "dtype:=bfloat16", "compute:=cpu")["tables"]
-    assert [(t["dtype"], t["views"]) for t in tables] == [
-        ("bfloat16", 1),
-        ("bfloat16", 2),
-        ("int8", 1),
-        ("int8", 2),
-        ("int4", 1),
-        ("int4", 2),
-    ]
+    assert [(t["dtype"], t["views"]) for t in tables] == list(product(["bfloat16", "int8", "int4"], [1, 2]))
     assert tables[2]["weights_gb"] < tables[0]["weights_gb"] and 0 < tables[2]["action_error"]["full"] < 0.1
 
 

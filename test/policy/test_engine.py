@@ -15,14 +15,17 @@ from torch.utils._pytree import tree_leaves
 
 from adp_ros.errors import AdpError
 from adp_ros.plugins import PRUNING_METHODS
-from adp_ros.policy import Policy
-from adp_ros.policy.engine import CompiledEngine, GraphRunner, PassSpec, Runner
+from adp_ros.policy import Policy, products
+from adp_ros.policy.engine import CompiledEngine
+from adp_ros.policy.graphs import GraphMemory, GraphRunner
 from adp_ros.policy.model import empty_model
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.pruning import PruningMethod
 from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.pruning.checks import state_layout
 from adp_ros.policy.pruning.controls import Layer2, Reversed
+from adp_ros.policy.pruning.reuse import Reuse
+from adp_ros.policy.runner import PassSpec, Runner
 
 SIZES = ((48, 64), (56, 56))
 EXAMPLE = f"{ROOT}/examples/pruning_method.py:MostChanged"
@@ -42,6 +45,9 @@ def case(model, words=9, quotas=None, method_class=Adp):
     frames = [rng.integers(256, size=(*size, 3), dtype=np.uint8) for size in SIZES]
     method = method_class()
     method.start(model, len(SIZES), 0)
+    if method_class is Reuse:
+        method.make_room(model, 2 + len(SIZES) * model.shape.view_tokens + prompt.rest.shape[1])
+        method.attention += 1  # as after a full call
     spec = PassSpec(SIZES, True, True, quotas, method_class, state_layout(method, model.device))
     return prompt, spec, [*frames, rng.random((1, 8), np.float32)], method
 
@@ -62,7 +68,7 @@ def test_one_graph_with_static_shapes_from_resize_to_actions(micro, quotas):
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("method_class", [Adp, Reversed, Layer2, PRUNING_METHODS.load(EXAMPLE)])
+@pytest.mark.parametrize("method_class", [Adp, Reuse, Reversed, Layer2, PRUNING_METHODS.load(EXAMPLE)])
 def test_no_value_is_read_back_or_sent_from_the_host(method_class):
     """Meta tensors have no values, so any synchronisation or data-dependent shape would raise."""
     model = empty_model(MICRO).to("meta")
@@ -75,18 +81,24 @@ def test_no_value_is_read_back_or_sent_from_the_host(method_class):
     assert {leaf.device.type for leaf in tree_leaves(graph.calls) if isinstance(leaf, torch.Tensor)} == {"meta"}
 
 
-@pytest.mark.parametrize(("dtype", "variants"), [("float32", 4), ("bfloat16", 4), ("int8", 5)])
+@pytest.mark.parametrize(
+    ("dtype", "method_class", "variants"), [("float32", Reuse, 4), ("int8", Adp, 5), ("int4", Adp, 5)]
+)
 @pytest.mark.slow
-def test_a_new_instruction_or_token_count_compiles_nothing(micro, dtype, variants):
-    """A block of each tower, a Llama layer and the last one; in 8 bits, the first layer differs too."""
+def test_a_new_instruction_or_token_count_compiles_nothing(micro, monkeypatch, dtype, method_class, variants):
+    """A block of each tower, a Llama layer and the last one; in a lossy mode, the first layer differs too."""
+    monkeypatch.setattr(products, "TIMES_S", {})
+    monkeypatch.setattr(products, "best_way", lambda times_s: list(times_s)[1])  # always with extra rows
     model, counter = Policy.load(micro, "cpu", dtype).model, CompileCounterWithBackend("aot_eager")
     engine = CompiledEngine(model, PRECISIONS[dtype], Runner, counter)
-    engine.runner(*case(model))
+    engine.runner(*case(model, method_class=method_class))
     assert counter.frame_count == variants
     for words, quotas in ((9, (6, 10)), (14, None), (40, (1, 1))):
-        engine.runner(*case(model, words, quotas))
+        engine.runner(*case(model, words, quotas, method_class))
     assert engine.fallback_reason is None
     assert counter.frame_count == variants
+    assert {size.rows for size in products.TIMES_S} == {56, 98, 82, 103, 99}  # the read-out, and each real length
+    assert any(size.inputs == MICRO.mlp_width for size in products.TIMES_S) == (dtype != "int8")
 
 
 def negate(graph, _):
@@ -180,6 +192,13 @@ class RecordedGraph(TorchDispatchMode):
         super().__init__()
         self.calls = []
 
+    def start(self, pool):
+        self._pool = pool or object()
+        return self
+
+    def pool(self):
+        return self._pool
+
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
         self.calls.append((operator, args, kwargs or {}, result))
@@ -199,7 +218,7 @@ def cuda_double(monkeypatch):
     side = mock.Mock()
     doubles = {
         "CUDAGraph": RecordedGraph,
-        "graph": lambda graph, stream: graph,
+        "graph": lambda graph, pool, stream: graph.start(pool),
         "Stream": lambda: side,
         "current_stream": lambda: main,
         "stream": contextlib.nullcontext,
@@ -216,7 +235,7 @@ def test_a_captured_pass_follows_its_inputs(micro, cuda_double):
     prompt, spec, _, method = case(model, quotas=(6, 10))
     captured = GraphRunner(model, prompt, spec)
     with recording:
-        captured.capture(method)
+        captured.capture(method, GraphMemory())
     side.wait_stream.assert_called_once_with(main)
     main.wait_stream.assert_called_once_with(side)
     plain = Runner(model, prompt, spec)
@@ -322,6 +341,63 @@ def test_capture_self_check_and_warm_up_leave_no_trace_in_the_state(graphed, mon
     session.warm_up("cube on plate", [1.0, 0.5], (56, 56))
     assert [first_kept(session, 0.5), first_kept(other)] == [3, 8]
     assert set(runner_kinds(fast)) == {kind} and fast._engine.is_compiled
+
+
+def test_instructions_of_one_length_share_a_graph_and_all_graphs_share_a_pool(graphed):
+    fast, plain = graphed
+    for step, instruction in enumerate(["cube on plate", "pot on plate", "the pot on plate", "cube on plate"]):
+        got, expected = (policy.predict(views(step), instruction, keep=0.5) for policy in (fast, plain))
+        assert got.kept == expected.kept
+        np.testing.assert_allclose(got.actions, expected.actions, atol=1e-6)
+    assert runner_kinds(fast) == ["GraphRunner"] * 2 and fast._engine.is_compiled
+    assert len({runner._graph.pool() for runner in fast._runners.values()}) == 1
+
+
+def test_the_least_recently_used_graph_and_prompt_are_dropped(micro, monkeypatch):
+    monkeypatch.setattr("adp_ros.policy.policy.MAX_RUNNERS", 2)
+    monkeypatch.setattr("adp_ros.policy.policy.MAX_PROMPTS", 2)
+    policy = Policy.load(micro, "cpu")
+    for instruction in ("cube", "the cube", "cube", "the red cube"):
+        policy.predict(views(0), instruction)
+    assert list(policy._prompts) == ["cube", "the red cube"]
+    assert [length for length, _ in policy._runners] == [prompt.rest.shape[1] for prompt in policy._prompts.values()]
+
+
+def test_reuse_sessions_take_turns_in_one_store_and_never_see_each_others(graphed, monkeypatch):
+    monkeypatch.setattr("adp_ros.policy.pruning.refresh.MAX_CHANGE_LEFT", np.inf)
+    fast, plain = graphed
+    # Two of one length, one that fits the same store, and one that needs a larger.
+    instructions = ["cube on plate", "pot on plate", "the pot on plate", "the red cube " * 9]
+    pairs = [(fast.session("reuse"), plain.session("reuse")) for _ in instructions]
+    pruned_calls = 0
+    for step, client in enumerate([0, 0, 1, 0, 2, 1, 1, 2, 3, 0, 3, 2, 2]):
+        got, expected = (session.predict(views(step), instructions[client], keep=0.25) for session in pairs[client])
+        assert got.kept == expected.kept
+        np.testing.assert_allclose(got.actions, expected.actions, atol=1e-6)
+        pruned_calls += got.kept is not None
+    assert pruned_calls == 9 and fast._engine.is_compiled
+    assert len({slot for runner in fast._runners.values() for slot in runner._slots if slot._name == "keys"}) == 2
+
+    session = pairs[2][0]
+    store = session._method.keys
+    session.predict(views(20), instructions[2])
+    session.predict(views(21), instructions[2], keep=0.25)
+    assert session._method.keys is store  # so neither graph copied it
+
+
+class RemembersTwoCalls(TakesTurns):
+    def start(self, model, views, seed):
+        super().start(model, views, seed)
+        self.before = self.calls.clone()
+
+    def observe(self, call, kept):
+        self.before, self.calls = self.calls, self.calls + self.before + 1
+
+
+def test_one_attribute_may_take_over_anothers_tensor(graphed, monkeypatch):
+    session = graphed[0].session(own(monkeypatch, RemembersTwoCalls))
+    assert [session.predict(views(0), "cube on plate", keep=0.25).kept[0] for _ in range(5)] == [0, 1, 2, 4, 7]
+    assert graphed[0]._engine.is_compiled
 
 
 def test_python_state_is_refused_rather_than_frozen_in_a_graph(graphed, monkeypatch):

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adp_ros.policy import Policy
-from adp_ros.policy.engine import PassSpec, Runner
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.pruning.adp import Adp
+from adp_ros.policy.runner import PassSpec, Runner
 from adp_ros.policy.self_check import find_disagreement
 
 NOISE = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
