@@ -64,12 +64,12 @@ def objection(episodes: list[Rows], space: ActionSpace) -> str:
     if space.made_for == "libero":
         return ""
     twists = np.vstack([wanted_moves(rows, space) * rows.rate_hz for rows in episodes])
+    if linear is None and kind != "target" and lengths(twists)[:, 0].min() > NEVER_SLOWER_M_S:
+        return "By this action space the tool never slows down, so the actions are target poses, or in other units."
     # A faster arm than ours has its peaks, which are believed once the state bears the units out.
     judged = np.quantile(np.abs(twists), 0.9, axis=0) if linear else twists
     if too_fast_to_believe(judged):
         return "By this action space, it is far faster than the arm can be. Correct its units."
-    if linear is None and kind != "target" and lengths(twists)[:, 0].min() > NEVER_SLOWER_M_S:
-        return "By this action space the tool never slows down, so the actions are probably target poses."
     return ""
 
 

@@ -1,7 +1,10 @@
 """What a folder holds: our episodes, a LeRobot data set, or neither."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +22,7 @@ Item = TypeVar("Item")
 
 SHEET = "contact_sheet.jpg"
 MAX_NAMED = 5
+MAX_WORKERS = 8  # More would only wait for the GIL.
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
@@ -76,3 +80,13 @@ def need_lerobot_extra() -> None:
 
 def progress(items: Sequence[Item], label: str) -> Iterable[Item]:
     return track(items, label, console=Console(stderr=True))
+
+
+@contextmanager
+def worker_threads() -> Iterator[ThreadPoolExecutor]:
+    """One for each core. After an error or Ctrl-C, the jobs that have not begun are dropped."""
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_WORKERS))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -3,9 +3,11 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.datasets import steps
+from adp_ros.datasets.recording import Images
+from adp_ros.datasets.sources import worker_threads
 from adp_ros.datasets.steps import Steps
 from adp_ros.datasets.trained_on import REFERENCE_EPISODES, TrainedOn, median_view
 from adp_ros.errors import AdpError
@@ -23,6 +27,8 @@ from adp_ros.policy.preprocess import fitter, jpeg_step
 from adp_ros.training import split
 from adp_ros.training.options import TrainingOptions
 from adp_ros.training.samples import LABEL, SampleSource
+
+FRAMES_AT_ONCE = 64
 
 
 def read_episodes(options: TrainingOptions) -> list[Steps]:
@@ -44,14 +50,16 @@ def source(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleS
         raise AdpError(f"No episode to train on has {CHUNK_STEPS} steps of motion. Record longer ones.")
 
     def make(size: int) -> Iterator[tuple[Array, Any]]:
-        for episode, is_held_out in zip(episodes, held_out, strict=True):
-            labels = np.zeros(len(episode.actions), LABEL)
-            labels["proprio"] = episode.proprio
-            labels["actions"] = _chunks(episode)
-            labels["task"] = instructions.index(episode.instruction)
-            labels["held_out"] = is_held_out
-            for images, label in zip(episode.frames(), labels, strict=True):
-                yield np.stack([_resize(frame, size) for frame in jpeg_step(images, size)]), label
+        pixels = _prepared_frames(episodes, size)
+        with closing(pixels):
+            for episode, is_held_out in zip(episodes, held_out, strict=True):
+                labels = np.zeros(len(episode.actions), LABEL)
+                labels["proprio"] = episode.proprio
+                labels["actions"] = _chunks(episode)
+                labels["task"] = instructions.index(episode.instruction)
+                labels["held_out"] = is_held_out
+                for label in labels:
+                    yield next(pixels), label
 
     as_trained = {
         "instruction": instructions[0],
@@ -103,9 +111,30 @@ def _hashed_text(space: ActionSpace) -> str:
     return text.replace('"stats_keys":"libero*"', '"stats_keys":"libero_*_no_noops"')
 
 
-def _resize(frame: Array, size: int) -> Array:
-    resize = fitter(frame.shape[:2], size, False, torch.device("cpu"))
-    return resize(torch.from_numpy(frame)).numpy()
+def _prepared_frames(episodes: list[Steps], size: int) -> Generator[Array, None, None]:
+    """Each step's (views, size, size, 3), in order.
+
+    A thread takes whole frames. Threads that share one frame wait for each other, for long on a busy machine.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with worker_threads() as pool:
+            for episode in episodes:
+                frames = episode.frames()
+                while some := list(islice(frames, FRAMES_AT_ONCE)):
+                    yield from pool.map(partial(_prepare, size), some)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _prepare(size: int, images: Images) -> Array:
+    views = []
+    for image in images:
+        (frame,) = jpeg_step([image], size)
+        resize = fitter(frame.shape[:2], size, False, torch.device("cpu"))
+        views.append(resize(torch.from_numpy(frame)).numpy())
+    return np.stack(views)
 
 
 def _reference_view(episodes: list[Steps]) -> Array:

@@ -8,9 +8,11 @@ from itertools import repeat
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from adp_ros.control.poses import Array
@@ -21,7 +23,8 @@ Camera = Callable[[Array], Iterator[Array]]  # from step numbers, which never fa
 
 CODEC = "h264"
 PIXELS = "yuv420p"
-ENCODER = {"preset": "veryfast", "crf": "18", "g": "2"}  # LeRobot reads single frames, so key frames are close
+# LeRobot reads single frames, so key frames are close. Between them a slower preset has little to find.
+ENCODER = {"preset": "ultrafast", "qp": "21", "g": "2", "threads": "1"}
 IMAGES_AT_ONCE = 16
 
 
@@ -46,12 +49,13 @@ def video_frames(path: Path, times_s: Array, step_s: float, steps: Array) -> Ite
     with reading(path), av.open(str(path.absolute())) as video:  # No absolute path passes for a protocol.
         video.seek(int(times_s[steps[0]] * av.time_base))  # to the key frame before
         frames = video.decode(video=0)
+        converter = VideoReformatter()  # Each frame would otherwise set up its own.
         distinct_steps, repeats = np.unique(steps, return_counts=True)
         for time_s, count in zip(times_s[distinct_steps], repeats, strict=True):
             frame = next((frame for frame in frames if frame.time > time_s - step_s / 2), None)
             if frame is None or frame.time > time_s + step_s / 2:
                 raise AdpError(f"{path} has no frame at {time_s:.2f} s. Copy or download the data set again.")
-            yield from repeat(frame.to_ndarray(format="rgb24"), count)
+            yield from repeat(converter.reformat(frame, format="rgb24").to_ndarray(), count)
 
 
 def video_bytes(path: Path, frames: int) -> float:
@@ -88,7 +92,8 @@ class VideoWriter:
         self._stream.pix_fmt = PIXELS
 
     def add(self, frame: Array) -> None:
-        self._video.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        planes = cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420)  # several times faster than FFmpeg's own conversion
+        self._video.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format=PIXELS)))
 
     def close(self) -> None:
         with self._video:

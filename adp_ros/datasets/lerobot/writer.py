@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +10,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from adp_ros import jpeg
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.datasets.lerobot.catalogue import INFO, TASKS, VERSION
 from adp_ros.datasets.lerobot.features import ACTION, IMAGES, STATE
-from adp_ros.datasets.lerobot.media import CODEC, PIXELS, VideoWriter
+from adp_ros.datasets.lerobot.media import CODEC, PIXELS
 from adp_ros.datasets.lerobot.reader import CORRECTION, RECORDED, SOURCE, SPACE
-from adp_ros.datasets.lerobot.statistics import LEVELS, count_levels, of_numbers, of_pictures
-from adp_ros.datasets.sources import progress
+from adp_ros.datasets.lerobot.statistics import of_numbers, of_pictures
+from adp_ros.datasets.lerobot.videos import (
+    FILES_PER_CHUNK,
+    NUMBERED,
+    VIDEO,
+    Shapes,
+    empty_histograms,
+    pixels,
+    video_file,
+    write_all_videos,
+)
 from adp_ros.datasets.steps import Steps, read_with_notes
 from adp_ros.errors import AdpError, cure
 from adp_ros.files import sync
 
-FILES_PER_CHUNK = 1000
-NUMBERED = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 DATA = f"data/{NUMBERED}.parquet"
 EPISODES = f"meta/episodes/{NUMBERED}.parquet"
-VIDEO = f"videos/{{video_key}}/{NUMBERED}.mp4"
 FIRST_FILE = {"chunk_index": 0, "file_index": 0}
 # LeRobot starts a new file at these sizes, if it adds episodes.
 DATA_FILE_MB = 100
@@ -52,8 +56,6 @@ PANDAS = {
         {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None},
     ],
 }
-
-Shapes = dict[str, tuple[int, ...]]  # of each video's frames, by its key
 
 
 def export(folder: Path, out: Path, space: ActionSpace | None = None) -> dict[str, Any]:
@@ -89,16 +91,15 @@ def _write(found: list[Steps], out: Path) -> None:
     space = found[0].space
     instructions = list(dict.fromkeys(steps.instruction for steps in found))
     first_images = next(found[0].frames())
-    shapes = {IMAGES + view: _pixels(image).shape for view, image in zip(space.views, first_images, strict=True)}
+    shapes = {IMAGES + view: pixels(image).shape for view, image in zip(space.views, first_images, strict=True)}
 
     entries = []
     tables = []
     total_steps = 0
-    total_histograms = _empty_histograms(shapes)
-    for episode, steps in enumerate(progress(found, "Writing")):
+    total_histograms = empty_histograms(shapes)
+    all_histograms = write_all_videos(found, out, shapes)
+    for episode, (steps, histograms) in enumerate(zip(found, all_histograms, strict=True)):
         table = _columns(steps, episode, total_steps, instructions.index(steps.instruction))
-        videos = {key: out / VIDEO.format(video_key=key, **_video_file(episode)) for key in shapes}
-        histograms = _write_videos(steps, videos, shapes)
         entries.append(_episode_entry(steps, episode, total_steps, shapes, _statistics(table, histograms)))
         tables.append(table)
         total_steps += len(steps.actions)
@@ -170,17 +171,12 @@ def _episode_entry(
     }
     entry |= _prefixed("data/", FIRST_FILE)
     entry |= _prefixed("meta/episodes/", FIRST_FILE)
-    video = {**_video_file(episode), "from_timestamp": 0.0, "to_timestamp": length / steps.space.rate_hz}
+    video = {**video_file(episode), "from_timestamp": 0.0, "to_timestamp": length / steps.space.rate_hz}
     for key in shapes:
         entry |= _prefixed(f"videos/{key}/", video)
     for key, values in statistics.items():
         entry |= _prefixed(f"stats/{key}/", values)
     return entry
-
-
-def _video_file(episode: int) -> dict[str, int]:
-    chunk_index, file_index = divmod(episode, FILES_PER_CHUNK)
-    return {"chunk_index": chunk_index, "file_index": file_index}
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -192,36 +188,6 @@ def _statistics(columns: dict[str, Array], histograms: dict[str, Array]) -> dict
     for key, histogram in histograms.items():
         statistics[key] = of_pictures(histogram, frames=len(columns[ACTION]))
     return statistics
-
-
-def _empty_histograms(shapes: Shapes) -> dict[str, Array]:
-    return {key: np.zeros((3, len(LEVELS))) for key in shapes}
-
-
-def _write_videos(steps: Steps, paths: dict[str, Path], shapes: Shapes) -> dict[str, Array]:
-    """Returns how often each level of each colour came."""
-    histograms = _empty_histograms(shapes)
-    with ExitStack() as stack:
-        videos = {}
-        for key, (height, width, _) in shapes.items():
-            videos[key] = VideoWriter(paths[key], int(steps.space.rate_hz), height, width)
-            stack.callback(videos[key].close)
-        try:
-            for images in steps.frames():
-                for key, image in zip(videos, images, strict=True):
-                    frame = _pixels(image)
-                    has_odd_side = frame.shape[0] % 2 == 1 or frame.shape[1] % 2 == 1
-                    if frame.shape != shapes[key] or has_odd_side:
-                        raise AdpError(f"A frame is {frame.shape}, and a video needs one even size, {shapes[key]}.")
-                    videos[key].add(frame)
-                    histograms[key] += count_levels(frame)
-        except AdpError as error:
-            raise AdpError(f"Cannot export {steps.name}. {error} Remove that episode.") from error
-    return histograms
-
-
-def _pixels(image: bytes | Array) -> Array:
-    return jpeg.decode(image) if isinstance(image, bytes) else image
 
 
 def _features(columns: dict[str, Array], shapes: Shapes, fps: int) -> dict[str, Any]:
