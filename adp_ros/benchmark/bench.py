@@ -16,7 +16,7 @@ from adp_ros.benchmark import hardware, stock, synthetic
 from adp_ros.benchmark.flops import counted_flops
 from adp_ros.control.poses import Array
 from adp_ros.policy import Policy, Prediction, Session
-from adp_ros.policy.engine import make_engine
+from adp_ros.policy.engine import Engine, make_engine
 from adp_ros.policy.memory import weight_bytes
 from adp_ros.policy.model import Model, empty_model
 from adp_ros.policy.precision import Precision
@@ -68,13 +68,9 @@ class Bench:
         self.ceilings = hardware.ceilings(model.device, model.llama.embed_tokens.dtype)
 
     def tables(self, precision: Precision, compile: bool, view_counts: Sequence[int]) -> Iterator[dict[str, Any]]:
-        """Our policy gets no statistics, so that errors are in the model's own range of -1 to 1."""
-        shape = self._model.shape
-        model = fill(empty_model(shape), self._model.get_parameter, self._model.device, precision)
-        actions = Quantiles.unchanged(ACTION_VALUES)
-        proprio = Quantiles.unchanged(shape.proprio_values)
+        model = fill(empty_model(self._model.shape), self._model.get_parameter, self._model.device, precision)
         engine = make_engine(model, precision, compile and self._method_class.static_shapes)
-        policy = Policy(engine, self._text, actions, proprio, None, self._method_class)
+        policy = bare_policy(engine, self._text, self._method_class)
         for views in view_counts:
             hardware.forget_peak(model.device)
             table = self._table(policy, precision, views)
@@ -199,6 +195,13 @@ class Bench:
         reading_ms = read_bytes / self.ceilings["gb_s"] / 1e6
         computing_ms = flops / self.ceilings["tflop_s"] / 1e9
         return max(reading_ms, computing_ms)
+
+
+def bare_policy(engine: Engine, text: Text, method_class: type[PruningMethod]) -> Policy:
+    """With no statistics, so that errors are in the model's own range of -1 to 1."""
+    actions = Quantiles.unchanged(ACTION_VALUES)
+    proprio = Quantiles.unchanged(engine.model.shape.proprio_values)
+    return Policy(engine, text, actions, proprio, None, method_class)
 
 
 def _largest_error(runs: Sequence[Prediction], stock_actions: Sequence[Array]) -> float:

@@ -92,13 +92,13 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"`pruned` is {result['pruning']}, and `stock_pruned` is ADP.")
     for table in result["tables"]:
         lines.append("")
-        lines += _describe_table(table, result["keep"])
+        lines += describe_table(table, result["keep"])
     if result["error"]:
         lines += ["", result["error"]]
     return "\n".join(lines)
 
 
-def _describe_table(table: dict[str, Any], keep: float) -> list[str]:
+def describe_table(table: dict[str, Any], keep: float) -> list[str]:
     lines = [
         f"{table['views']} view(s), {table['dtype']}, keep {keep}, {table['runs']} runs, {table['path']} path",
         _row("ms", ["p50", "p99", *STAGE_HEADINGS.values(), "speed-up", "error", "of floor"]),

@@ -14,12 +14,12 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.files import CACHE
 from adp_ros.policy.graphs import GraphMemory, GraphRunner
-from adp_ros.policy.llama import LayerStore
 from adp_ros.policy.model import Model, Prompt
 from adp_ros.policy.precision import Precision
 from adp_ros.policy.pruning import PruningMethod
 from adp_ros.policy.runner import PassSpec, Runner, UncompiledRunner
 from adp_ros.policy.self_check import find_disagreement
+from adp_ros.policy.store import LayerStore
 
 # torch reads this when its compiler is first imported. Its own choice is in /tmp, which a restart empties.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(CACHE / "compiled"))
@@ -172,4 +172,6 @@ def _any_length(layer: Callable[..., Tensor], x: Tensor, table: Tensor, store: L
         torch._dynamo.maybe_mark_dynamic(store.rows, 0)
         torch._dynamo.maybe_mark_dynamic(store.keys, 2)
         torch._dynamo.maybe_mark_dynamic(store.values, 2)
+        if store.is_visual is not None:
+            torch._dynamo.maybe_mark_dynamic(store.is_visual, 0)
     return layer(x, table, store)

@@ -1,7 +1,6 @@
 """Llama as OFT runs it: one pass, no attention mask, no vocabulary head."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch.nn import functional as F
 
 from adp_ros.policy.linear import Linear, linear
 from adp_ros.policy.shape import ACTION_TOKENS, Shape
+from adp_ros.policy.store import LayerStore
 
 # The sequence ends: last prompt token, 56 zero vectors, stop. Each state predicts the next token's action.
 READ_OUT = slice(-ACTION_TOKENS - 2, -2)
@@ -26,15 +26,6 @@ def _rotate(x: Tensor, table: Tensor) -> Tensor:
     first, second = x.chunk(2, dim=-1)
     cos, sin = table.unbind(1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
-
-
-class LayerStore(NamedTuple):
-    """A layer's keys and values for the whole sequence. With it, the layer can run on only some of the rows."""
-
-    rows: Tensor  # the positions of the rows that run
-    keys: Tensor  # (1, heads, length, head width)
-    values: Tensor
-    queries: Tensor  # (1, heads, 56, head width), of the read-out rows; written for the caller
 
 
 class Layer(nn.Module):
@@ -67,9 +58,7 @@ class Layer(nn.Module):
         k = _rotate(k.unflatten(-1, head_shape), table).transpose(1, 2)
         v = v.unflatten(-1, head_shape).transpose(1, 2)
         if store is not None:
-            k = store.keys.index_copy_(2, store.rows, k)
-            v = store.values.index_copy_(2, store.rows, v)
-            store.queries.copy_(q if self.last else q[:, :, READ_OUT])
+            k, v = store.update(q if self.last else q[:, :, READ_OUT], k, v)
         attended = F.scaled_dot_product_attention(q, k, v)
         x = x + self.o(attended.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.post_attention_layernorm(x)).chunk(2, dim=-1)

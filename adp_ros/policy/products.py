@@ -41,7 +41,7 @@ def fastest_product(x: Tensor, weight: Tensor) -> Tensor:
     size = ProductSize(len(rows), rows.shape[1], len(weight), x.dtype, x.device)
     candidates = ways(size)
     if size not in TIMES_S:
-        TIMES_S[size] = _time(candidates, rows, weight)
+        TIMES_S[size] = time_ways(candidates, rows, weight)
     product = candidates[best_way(TIMES_S[size])](rows, weight)
     return product.view(*x.shape[:-1], len(weight))
 
@@ -84,7 +84,7 @@ def _in_halves(x: Tensor, weight: Tensor) -> Tensor:
     return product
 
 
-def _time(candidates: dict[str, Way], x: Tensor, weight: Tensor) -> dict[str, float]:
+def time_ways(candidates: dict[str, Way], x: Tensor, weight: Tensor) -> dict[str, float]:
     """The best of a few trials, taken in turns, so that neither a first call nor a passing load decides."""
     device_module = torch.get_device_module(x.device)
     times_s = dict.fromkeys(candidates, math.inf)

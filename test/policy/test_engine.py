@@ -82,18 +82,22 @@ def test_no_value_is_read_back_or_sent_from_the_host(method_class):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "method_class", "variants"), [("float32", Reuse, 4), ("int8", Adp, 5), ("int4", Adp, 5)]
+    ("dtype", "method_class", "variants"), [("float32", Reuse, 6), ("int8", Adp, 5), ("int4", Adp, 5)]
 )
 @pytest.mark.slow
 def test_a_new_instruction_or_token_count_compiles_nothing(micro, monkeypatch, dtype, method_class, variants):
-    """A block of each tower, a Llama layer and the last one; in a lossy mode, the first layer differs too."""
+    """A block of each tower, a Llama layer and the last one.
+
+    In a lossy mode, the first layer differs too. With reuse, a pruned call's layers differ from a full call's.
+    """
     monkeypatch.setattr(products, "TIMES_S", {})
     monkeypatch.setattr(products, "best_way", lambda times_s: list(times_s)[1])  # always with extra rows
     model, counter = Policy.load(micro, "cpu", dtype).model, CompileCounterWithBackend("aot_eager")
     engine = CompiledEngine(model, PRECISIONS[dtype], Runner, counter)
-    engine.runner(*case(model, method_class=method_class))
+    for quotas in (None, (6, 10)):
+        engine.runner(*case(model, 9, quotas, method_class))
     assert counter.frame_count == variants
-    for words, quotas in ((9, (6, 10)), (14, None), (40, (1, 1))):
+    for words, quotas in ((14, None), (40, (1, 1))):
         engine.runner(*case(model, words, quotas, method_class))
     assert engine.fallback_reason is None
     assert counter.frame_count == variants

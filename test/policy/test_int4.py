@@ -3,12 +3,16 @@
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from common import MICRO
+from demos import moves, sketch
 from safetensors.torch import load_file, save_file
 
 from adp_ros.benchmark.synthetic import random_model
+from adp_ros.cli.main import main
+from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.policy import Policy
@@ -129,3 +133,22 @@ def test_what_is_no_whole_calibration_is_refused(stored, tmp_path):
     for path, message in messages.items():
         with pytest.raises(AdpError, match=message):
             Policy.load(device="cpu", dtype="int4", calibration=path)
+
+
+def test_calibrate_command_from_episodes_to_a_closer_policy(adp, tmp_path, capsys):
+    for speed in (0.05, -0.05):
+        sketch(tmp_path / "démos", moves((6, speed, 1)))
+    out = tmp_path / "new folder" / "cube.int4"
+    arguments = ["calibrate", str(tmp_path / "démos"), "--out", str(out), "--compute", "cpu"]
+    assert adp(*arguments, "--frames", 5)["frames"] == 5
+    assert list(out.parent.iterdir()) == [out]
+
+    episode = read_dataset(tmp_path / "démos")[0]
+    call = (list(episode.frames())[1], episode.instruction, episode.proprio[1])  # not one of the five
+    exact = Policy.load(device="cpu").predict(*call).actions
+    nearest, fitted = (Policy.load(device="cpu", dtype="int4", calibration=path).predict(*call) for path in (None, out))
+    assert np.abs(fitted.actions - exact).mean() < np.abs(nearest.actions - exact).mean() / 2
+
+    before = out.read_bytes()
+    assert main(arguments) == 2
+    assert "exists already" in capsys.readouterr().err and out.read_bytes() == before
