@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adp_ros.cli import dataset_edit
+from adp_ros.cli import dataset_edit, dataset_import
 from adp_ros.cli.options import path_option
 from adp_ros.display import tables
 from adp_ros.errors import AdpError
@@ -26,26 +26,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export = _add_job(jobs, "export", "Write the steps that training uses as a LeRobot v3 data set.")
     export.add_argument("place", type=path_option, nargs="?", metavar="OUT", help="the same as --out")
     export.add_argument("--out", type=path_option, help="a new or empty folder")
+    dataset_import.add_jobs(jobs)
 
 
 def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
     job: argparse.ArgumentParser = jobs.add_parser(name, help=summary, description=summary)
     job.add_argument(
-        "folder", type=path_option, metavar="DIR", help="recorded by `adp teleop`, or a LeRobot v3 data set"
+        "folder", type=path_option, metavar="DIR", help="our episodes, or a LeRobot data set as a folder or a Hub name"
     )
-    job.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
+    dataset_import.add_layout_options(job)
     # The default is suppressed, so that leaving it out here does not undo `adp dataset --json info`.
     job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
     return job
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    from adp_ros.control.action_space import ActionSpace
-    from adp_ros.datasets.catalogue import Catalogue
-    from adp_ros.datasets.review import review
-    from adp_ros.datasets.sources import need_lerobot_extra
+    if options.job in dataset_import.JOBS:
+        return dataset_import.run(options)
 
-    space = ActionSpace.find(options.action_space, options.folder, "") if options.action_space else None
+    from adp_ros.datasets.catalogue import Catalogue
+    from adp_ros.datasets.meaning import find_space
+    from adp_ros.datasets.review import review
+    from adp_ros.datasets.sources import local_folder, need_lerobot_extra
+
+    options.folder = local_folder(options.folder)
+    space = find_space(options.action_space, options.cameras)
     if options.job == "info":
         if options.sheet:
             _check_sheet(options.sheet)
@@ -72,6 +77,8 @@ def _check_sheet(path: Path) -> None:
 
 
 def describe(result: dict[str, Any]) -> str:
+    if result.get("job") in dataset_import.JOBS:
+        return dataset_import.describe(result)
     if "done" in result:
         return _lines(result["done"])
     if "out" in result:

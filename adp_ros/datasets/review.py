@@ -40,7 +40,7 @@ def review(catalogue: Catalogue, space: ActionSpace | None, sheet_path: Path | N
     if not reviews:
         notes.append("It holds no episode yet. Record some with `adp teleop`.")
     elif readable and usual_space is None:
-        notes.append("It does not say what its numbers mean. To check idling and motion too, give --action-space.")
+        notes.append("To check idling and motion too, give --action-space.")
     elif space and usual_space and (how := contradiction(space, usual_space)):
         notes.append(f"It has its own action space, which was used, and yours differs: {how}.")
     if any(not summary.instruction.strip() for summary in readable.values()):

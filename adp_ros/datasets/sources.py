@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from adp_ros.control.action_space import ActionSpace
-from adp_ros.datasets import episodes
+from adp_ros.datasets import edits, episodes
 from adp_ros.datasets.demo import Loaders, read_demo
 from adp_ros.errors import AdpError
 
@@ -29,7 +29,8 @@ HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 def open_dataset(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:
     """A reader for each episode, and notes. `space` explains a LeRobot data set that has none of its own."""
     folder = local_folder(folder)
-    return open_originals(folder, space)
+    loaders, notes = open_originals(folder, space)
+    return edits.applied(folder, loaders), notes
 
 
 def open_originals(folder: Path, space: ActionSpace | None) -> tuple[Loaders, list[str]]:

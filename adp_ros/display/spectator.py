@@ -14,11 +14,7 @@ QUALITY = 85
 
 
 def spectator_jpeg(qpos: Array) -> bytes:
-    return jpeg.encode(spectator_frame(qpos), QUALITY)
-
-
-def spectator_frame(qpos: Array) -> Array:
-    return _camera().render(qpos)
+    return jpeg.encode(_camera().render(qpos), QUALITY)
 
 
 @functools.cache

@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from sensor_msgs.msg import CompressedImage
+from sensor_msgs.msg import CompressedImage, JointState
 
-from adp_ros import jpeg
-from adp_ros.display.token_overlay import TokenOverlay
+from adp_ros.display.film import Film, FilmedCall
 from adp_ros.display.video import Video
 from adp_ros.ros import decode, topics
 
@@ -26,9 +26,8 @@ LAST_MESSAGES = 30
 class Monitor(Node):
     def __init__(self, namespace: str, arm: str, video: Video | None) -> None:
         super().__init__("monitor", namespace=namespace, start_parameter_services=False)
-        self._video = video
-        self._arm_label = "Simulator" if arm == "sim" else arm
-        self._overlay = TokenOverlay()
+        self._is_simulated = arm == "sim"
+        self._film = Film(video, "Simulator" if self._is_simulated else arm) if video else None
         self._status: dict[str, str] = {}
         self._trace: dict[str, str] = {}
         self._collection: dict[str, str] = {}
@@ -42,15 +41,17 @@ class Monitor(Node):
             name: deque(maxlen=TIMED_CALLS) for name in ("model_full", "model_pruned", "frame_to_chunk")
         }
         self._images: deque[CompressedImage] = deque(maxlen=HELD_FRAMES)
+        self._scenes: deque[JointState] = deque(maxlen=HELD_FRAMES)
         self.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 10)
         self.create_subscription(DiagnosticArray, topics.TRACE, self._on_trace, 20)
         self.create_subscription(DiagnosticArray, topics.COLLECTION, self._on_collection, 10)
         if video:
             self.create_subscription(CompressedImage, topics.jpeg("scene"), self._on_image, 4)
+            self.create_subscription(JointState, topics.SIM_STATE, self._on_scene, 4)
 
     @contextmanager
     def spinning(self) -> Iterator[Future[None]]:
-        """On a thread of its own, so that a slow disk under the video cannot keep the launcher from the nodes."""
+        """On a thread of its own, so that nothing here can keep the launcher from the nodes."""
         executor = SingleThreadedExecutor()
         executor.add_node(self)
         ending = threading.Event()
@@ -60,6 +61,8 @@ class Monitor(Node):
                 executor.spin_once(timeout_sec=0.02)
             for _ in range(LAST_MESSAGES):  # the driver's last status may still be queued
                 executor.spin_once(timeout_sec=0)
+            if self._film:
+                self._film.finish()
 
         with ThreadPoolExecutor(1) as thread:
             try:
@@ -80,11 +83,11 @@ class Monitor(Node):
                 parts.append(f"{status['successes']}/{status['episodes']} done")
             parts.append(self._caption())
         if collection:
-            saved = collection["saved"]
+            successes = collection["successes"]
             if collection["wanted"]:
-                saved += f" of {collection['wanted']}"
+                successes += f" of {collection['wanted']}"
             parts.append(collection["phase"])
-            parts.append(f"{saved} saved, {collection['total']} in all")
+            parts.append(f"{successes} succeeded, {collection['failures']} failed, {collection['total']} in all")
         return " | ".join(parts)
 
     def summary(self) -> dict[str, Any]:
@@ -116,6 +119,9 @@ class Monitor(Node):
     def _on_image(self, message: CompressedImage) -> None:
         self._images.append(message)
 
+    def _on_scene(self, message: JointState) -> None:
+        self._scenes.append(message)
+
     def _on_trace(self, message: DiagnosticArray) -> None:
         trace = decode.report(message)
         stamp_s = decode.seconds(message.header.stamp)
@@ -134,8 +140,10 @@ class Monitor(Node):
         self._times_ms["model_pruned" if is_pruned else "model_full"].append(float(trace["model_ms"]))
         self._times_ms["frame_to_chunk"].append(float(trace["sent_ms"]))
 
-        if self._video and self._images:
-            nearest = min(self._images, key=lambda image: abs(decode.seconds(image.header.stamp) - stamp_s))
-            self._overlay.add_trace(stamp_s, trace)
-            frame = self._overlay.dim(jpeg.decode(bytes(nearest.data)))
-            self._video.add(stamp_s, frame, f"{self._arm_label} | {self._caption()}")
+        if self._film and self._images and (self._scenes or not self._is_simulated):
+            qpos = np.array(_nearest(self._scenes, stamp_s).position) if self._is_simulated else None
+            self._film.add(FilmedCall(stamp_s, trace, bytes(_nearest(self._images, stamp_s).data), qpos))
+
+
+def _nearest(messages: deque[Any], stamp_s: float) -> Any:
+    return min(messages, key=lambda message: abs(decode.seconds(message.header.stamp) - stamp_s))

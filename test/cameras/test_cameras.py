@@ -23,6 +23,7 @@ from adp_ros.files import BUNDLED_POLICY
 from adp_ros.ros import decode, encode, images
 from adp_ros.settings.schema import without_password
 
+CHECKED = np.kron(np.indices((6, 8, 3))[:2].sum(axis=0) % 2, np.full((80, 80, 1), 200)).astype(np.uint8)
 ORANGE = (230, 120, 20)
 Y, U, V = 138, 68, 183  # the same in BT.601
 
@@ -108,9 +109,27 @@ def test_a_clock_that_drifts_restarts_or_stands_still_is_no_backlog():
 def test_only_lasting_lateness_is_a_fault():
     feed, faults = FeedHealth("camera", timeout_s=0.25, max_age_s=0.4, can_freeze=False), []
     for tenth, age_s in enumerate([2, 0.1, 0.6, 0.3, 0.5, 0.5, 0.5, 0.1]):
-        feed.add(np.zeros((4, 4, 3)), age_s, tenth / 10)
+        feed.add(CHECKED, age_s, tenth / 10)
         faults.append(feed.fault(tenth / 10))
     assert faults == ["camera_late", "", "", "", "", "", "camera_late", ""]
+
+
+def test_a_picture_that_stays_dark_or_blank_is_a_fault_however_noisy():
+    rng = np.random.default_rng(0)
+    vignette = np.linspace(60, 160, 640)[None, :, None]
+    for picture, fault in {
+        "covered": (4, "camera_dark"),
+        "a tenth of the light": (CHECKED * 0.1, "camera_dark"),
+        "a hand": (vignette, "camera_blank"),
+        "blinded": (255, "camera_blank"),
+        "a third of the light": (CHECKED / 3, ""),
+    }.values():
+        frame = (picture + rng.normal(0, 6, CHECKED.shape)).clip(0, 255).astype(np.uint8)
+        feed, faults = FeedHealth("camera", timeout_s=0.25, max_age_s=0.4, can_freeze=False), []
+        for tenth, shown in enumerate([frame, CHECKED, frame, frame, frame, CHECKED]):
+            feed.add(shown, 0, tenth / 10)
+            faults.append(feed.fault(tenth / 10))
+        assert faults == [fault, "", "", "", fault, ""]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -189,13 +208,15 @@ def film(graph, topic, message, age_s=lambda: 0):
     graph.node.create_timer(1 / 15, publish)
 
 
-def test_late_frames_never_move_the_arm_and_a_backlog_stops_it_by_name(launch):
+def test_late_frames_never_move_the_arm_and_a_backlog_or_the_dark_stops_it_by_name(launch):
     graph, rng, lag = launch("camera_topic:=cam", "duration:=60"), np.random.default_rng(0), {"since_s": None}
 
     def age_s():
         return 2 if lag["since_s"] is None else 0.3 * max(time.time() - lag["since_s"], 0)
 
-    film(graph, "cam", lambda: compressed(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)), age_s)
+    film(
+        graph, "cam", lambda: compressed(rng.integers(lag.get("levels", 256), size=(24, 32, 3), dtype=np.uint8)), age_s
+    )
     graph.until(lambda: graph.status() == "stopped" and graph.seen["trace"])
     assert graph.status("stop_reason") == "camera_late" and not graph.velocities_m_s().any()
     assert float(decode.report(graph.seen["trace"][0])["received_ms"]) > 2000 and not graph.call("start").success
@@ -207,11 +228,19 @@ def test_late_frames_never_move_the_arm_and_a_backlog_stops_it_by_name(launch):
     graph.until(lambda: graph.status() == "stopped")
     assert graph.status("stop_reason") == "camera_late"
 
+    lag["since_s"] = np.inf
+    graph.until(lambda: graph.call("start").success and graph.status() == "running")
+    lag["levels"] = 8
+    graph.until(lambda: graph.status() == "stopped")
+    assert graph.status("stop_reason") == "camera_dark" and "The scene camera, cam, is dark" in graph.log.read_text()
+
 
 def test_slow_decoding_delays_no_heartbeat(launch):
     graph = launch("camera_topic:=cam", "duration:=60", "dry_run:=true", "camera_timeout_s:=2", "max_frame_age_s:=5")
     noise = np.random.default_rng(0).integers(256, size=(2160, 3840, 3), dtype=np.uint8)
-    message = compressed(noise // 64, ".png", "png")  # a 4K frame that takes about a heartbeat's timeout to decode
+    message = compressed(
+        noise // 64 + cv2.resize(CHECKED, (3840, 2160)), ".png", "png"
+    )  # a 4K frame that takes about a heartbeat's timeout to decode
     film(graph, "cam", lambda: message)
     graph.until(lambda: len(graph.seen["chunk"]) > 8 or graph.status() == "stopped")
     assert graph.status("stop_reason") != "camera_lost" and "camera_lost" not in graph.log.read_text()

@@ -65,7 +65,8 @@ def test_the_figures_and_the_sheet_come_without_torch_or_mujoco(tmp_path):
     code = "import sys; from adp_ros.cli.main import main; main(); assert not {'torch', 'mujoco'} & set(sys.modules)"
     command = [sys.executable, "-c", code, "dataset", "--json", "info", tmp_path]
     found = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    assert (found["episodes"], found["steps"], found["gaps"], found["idle_share"]) == (3, 28, 0, 2 / 16)
+    assert (found["episodes"], found["steps"], found["gaps"], found["idle_share"]) == (2, 28, 0, 2 / 16)
+    assert found["tasks"] == {"put the cube on the plate": {"successes": 2, "failures": 1}}
     assert (found["action_ranges"]["min"][0], found["action_ranges"]["max"][0]) == pytest.approx((-0.1, 0.1), abs=1e-6)
     size_bytes = sum(path.stat().st_size for path in tmp_path.glob("episode_*/*"))
     assert found["megabytes_per_minute"] == pytest.approx(size_bytes / 1e6 / (3 * 1.6 / 60))

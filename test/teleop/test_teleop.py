@@ -21,11 +21,14 @@ from adp_ros.control.controller import STEER_LIFE_S
 from adp_ros.datasets import episodes
 from adp_ros.datasets.steps import read_dataset
 from adp_ros.ros import decode, encode, topics
+from adp_ros.teleop import devices
 
 PATIENT = ("heartbeat_timeout_s:=1", "camera_timeout_s:=1")  # where a browser shares our cores
 PAD = """window.pad = null; navigator.getGamepads = () => [null, window.pad];
 window.hold = (axes, ...down) => window.pad =
     {mapping: "standard", axes, buttons: Array.from({length: 17}, (_, i) => ({pressed: down.includes(i)}))}"""
+
+LATE = "keys => socket.send(JSON.stringify({at_s: Date.now() / 1000 - openedAt_s - 1, keys}))"  # by a second
 
 
 def phase(graph, key="phase"):
@@ -68,7 +71,7 @@ def test_the_script_records_survives_a_kill_and_a_full_disk_and_resumes(launch, 
 
 
 def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
-    graph = launch("role:=teleop", "dataset:=demos", "instruction:=wave", *PATIENT)
+    graph = launch("role:=teleop", "dataset:=demos", "instruction:=wave", "episodes:=2", *PATIENT)
     page.add_init_script(PAD)
     page.goto(graph.console_url())
     expect(page.locator("#phase")).to_have_text("idle")
@@ -80,23 +83,40 @@ def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
         leave()
         graph.until(lambda: at_rest(graph))
         page.keyboard.up("d")
-    page.keyboard.press("Space")
+    page.keyboard.down("ShiftRight")
+    page.focus("#reset")  # which must not swallow the keys
+    page.keyboard.up("ShiftRight")
+    page.keyboard.down("a")
+    page.keyboard.down("ShiftRight")
+    graph.until(lambda: graph.velocities_m_s()[-30:, 0] == pytest.approx([-0.1 * devices.SLOW_SHARE] * 30))
+    page.keyboard.up("a")
+    page.keyboard.up("ShiftRight")
+    graph.until(lambda: at_rest(graph))
+
+    page.keyboard.down("Space")
     graph.until(lambda: graph.status("gripper") == "closed")
+    page.evaluate(LATE, ["Space"])
+    expect(page.locator("#notices")).to_contain_text("Your input comes late")
+    page.keyboard.up("Space")
+    assert graph.status("gripper") == "closed"
     page.fill("#instruction", "")
+    expect(page.locator("#keys-problem")).to_contain_text("while you type")
     since_s = time.time()
     page.keyboard.type("wave and wander", delay=20)  # typing is not steering
     page.keyboard.press("Enter")
-    graph.wait(0.2)
-    assert not graph.velocities_m_s(since_s).any() and phase(graph) == "recording"
-    page.keyboard.press("Enter")
+    expect(page.locator("#recording-next")).to_contain_text("It keeps its own task, 'wave'")
+    assert not graph.velocities_m_s(since_s).any()
+    page.evaluate(LATE, ["Enter"])
     expect(page.locator("#count")).to_have_text("1 saved, 1 in all")
-    assert episodes.about(tmp_path / "demos/episode_000000")["instruction"] == "wave and wander"
+    assert episodes.about(tmp_path / "demos/episode_000000")["instruction"] == "wave"
     graph.until(lambda: graph.status("gripper") == "open")
 
-    since_s = time.time()
-    page.evaluate("socket.send(JSON.stringify({at_s: Date.now() / 1000 - openedAt_s - 1, keys: ['KeyD', 'Space']}))")
+    since_s, seed = time.time(), graph.status("seed")
+    page.evaluate(LATE, ["KeyD", "Space"])
+    assert graph.call("episode/save").message.startswith("Saved episode_000000")  # as a double click would
     graph.wait(0.2)
-    assert not graph.velocities_m_s(since_s).any() and graph.status("gripper") == "open"  # it came a second late
+    assert not graph.velocities_m_s(since_s).any() and graph.status("gripper") == "open"
+    assert graph.status("seed") == seed
     listeners = graph.node.get_subscriptions_info_by_topic(graph.node.resolve_topic_name("chunk"))
     assert {listener.node_name for listener in listeners} == {"probe", "console"}  # no stray policy can move it
 
@@ -108,7 +128,25 @@ def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
     page.evaluate("window.pad = null")
     graph.until(lambda: at_rest(graph))
     page.click("text=Save as failure")
-    expect(page.locator("#note")).to_have_text("Saved episode_000000 as a failure.")
+    expect(page.locator("#note")).to_contain_text("Saved episode_000000 as a failure.")
+    expect(page.locator("#progress")).to_have_text("This run: 0 of 2 succeeded, 1 failed.")
+
+    page.click("#open-review")
+    expect(page.locator(".episode")).to_have_count(2)
+    page.click(".episode.withdrawn")
+    page.click("#restore")
+    page.click("#open-live")
+    expect(page.locator("#counts tr")).to_have_text(["Tasksuccessesfailures", "wave and wander01", "wave10"])
+
+    page.click("[data-call='episode/record']")
+    page.keyboard.down("w")
+    graph.until(lambda: phase(graph, "open_instruction") == "wave and wander")
+    graph.process.send_signal(signal.SIGINT)
+    assert graph.finish()[1]["total"] == 3 and "episode_000002 as unfinished" in graph.log.read_text()
+    assert "Traceback" not in graph.log.read_text() and "leaked" not in graph.log.read_text()
+
+    graph = launch("role:=teleop", "dataset:=demos", "console:=0", *PATIENT)
+    graph.until(lambda: phase(graph, "instruction") == "wave and wander")
 
 
 def test_taking_over_a_real_arm_from_the_policy_records_a_correction(ros, make_rig, tmp_path):
@@ -177,6 +215,20 @@ def test_a_reading_that_was_made_long_ago_moves_nothing(launch):
     assert not graph.velocities_m_s().any()
     age_s[0] = 0
     graph.until(graph.moving)
+
+
+def test_a_stall_neither_moves_the_arm_nor_toggles_the_gripper_nor_loses_a_button():
+    def keys(*names):
+        return devices.read("keyboard", [], [key in names for key in devices.KEYS])
+
+    mapper = devices.ActionMapper(0.1, 0.5, 0)
+    assert mapper.update(keys("Space"), gripper_open=True)[0][6] == 0
+    assert mapper.update(mapper.without_motion(keys("Space", "KeyD", "Enter")), False) == (None, {"record"})
+    action, pressed = mapper.update(keys("Space", "Enter"), gripper_open=False)
+    assert action[6] == devices.UNCHANGED and not pressed
+    mapper.update(keys(), False)
+    assert mapper.update(mapper.without_motion(keys("Space")), False)[0] is None
+    assert mapper.update(keys("Space"), gripper_open=False)[0][6] == 1  # It is still held, so it acts once.
 
 
 def test_the_documented_devices_speak_before_silence_counts_as_letting_go():

@@ -25,6 +25,14 @@ GREEN = """() => {
     const pixels = document.getElementById("scene").getContext("2d").getImageData(0, 0, 640, 480).data;
     return pixels.filter((value, i) => i % 4 == 1 && value > 200 && pixels[i - 1] < 130).length > 20
 }"""
+SHOWS = """([id, rgb]) => {
+    const pixel = document.getElementById(id).getContext("2d").getImageData(630, 10, 1, 1).data;
+    return rgb.every((level, i) => Math.abs(pixel[i] - level) < 4)
+}"""
+GHOST = """() => {
+    const pixels = document.getElementById("scene").getContext("2d").getImageData(280, 0, 80, 90).data;
+    return pixels.filter((value, i) => i % 4 == 2 && value > pixels[i - 1] + 40).length > 20
+}"""
 ANOTHER_SITE = """async url => {
     const outcome = promise => promise.then(() => "allowed", () => "refused");
     const loads = part => new Promise((yes, no) => Object.assign(part, {onload: yes, onopen: yes, onerror: no}));
@@ -66,12 +74,21 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     expect(page.locator("#nodes .good")).to_have_count(4)
     expect(page.locator("#measured")).to_have_text(re.compile(r"0\.0[1-9]\d|0\.1\d\d"))
 
+    expect(page.locator("#scene-verdict")).to_have_text("The scene matches it.")
+    expect(page.locator("#offered button")).to_have_count(4)
+    expect(page.locator("#notices")).to_be_empty()
+    page.wait_for_function(SHOWS, arg=["spectator", [24, 28, 38]])  # its backdrop
+    page.check("#ghost")
+    page.wait_for_function(GHOST)
+    page.uncheck("#ghost")
+
     page.fill("#instruction", MARKUP)
     page.keyboard.press("Escape")  # even while typing
     expect(page.locator("#why")).to_contain_text("requested")
     page.click("text=Set task")
     graph.until(lambda: any(decode.report(trace)["instruction"] == MARKUP for trace in graph.seen["trace"][-1:]))
     expect(page.locator("#active")).to_have_text(MARKUP)
+    expect(page.locator("#notices")).to_contain_text("not trained on these words")
     assert page.locator("img").count() == 0 and all(address.startswith(url) for address in asked)
     page.click("text=Home")
     expect(page.locator("#answer")).to_contain_text("Call recover")
@@ -108,6 +125,7 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     ):
         page.get_by_role("button", name=button).click()
         expect(page.locator("#state")).to_have_text(state)
+        assert page.inner_text("#answer") == "" and page.inner_text("#next")
 
     page.goto("about:blank")
     graph.until(lambda: not watched())
@@ -117,16 +135,20 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     page.goto(url)
     graph.process.terminate()
     expect(page.locator("#state")).to_have_text("disconnected")
+    expect(page.locator("main")).to_have_css("opacity", "0.25")
 
 
 def test_a_token_guards_every_route_and_stays_out_of_the_log(page, launch, monkeypatch):
-    monkeypatch.setenv("ADP_TOKEN", token := "0123456789abcdef")
+    monkeypatch.setenv("ADP_TOKEN", token := "0123456789+bcdef")
     graph = launch("role:=teleop", "console:=127.0.0.2:0")
     url = graph.console_url()
-    for path in ("/", "/state", "/frame/scene", "/controls", "/call/start", "/instruction"):
+    for path in ("/", "/state", "/frame/scene", "/controls", "/call/start", "/instruction", "/episodes"):
         assert {requests.request(method, url + path).status_code for method in ("GET", "POST")} == {401}
     page.goto(f"{url}/?token={token}")
     expect(page.locator("#state")).to_have_text("waiting")
+    expect(page.get_by_text("record or save").first).to_be_hidden()  # There is no data set.
+    page.evaluate("history.replaceState(null, '', '?token=yesterdays')")
+    expect(page.locator("#next")).to_contain_text("The token is wrong")
     for path, data in (("/call/reboot", ""), ("/instruction", " "), ("/instruction", b"\xff")):
         assert requests.post(url + path, data=data, params={"token": token}).status_code == 400
     assert token not in graph.log.read_text()

@@ -130,9 +130,10 @@ class ReviewRoutes:
 
     async def _original(self, episode: ListedEpisode) -> Demo:
         key = episode.identity + episode.name  # Its frames are read by its path.
-        demo = self._played.get(key) or await asyncio.wrap_future(self._pool.submit(episode.load_original))
-        self._played = {key: demo}
-        return demo
+        if key not in self._played:
+            demo = await asyncio.wrap_future(self._pool.submit(episode.load_original))
+            self._played = {key: demo}
+        return self._played[key]
 
     async def _describe(self, request: web.Request) -> web.Response:
         episode = self._episode(request)

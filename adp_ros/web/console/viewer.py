@@ -1,7 +1,7 @@
 """`adp dataset view`: the review page alone, without a robot or ROS."""
 
 import sys
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from aiohttp import web
@@ -25,7 +25,8 @@ def serve(catalogue: Catalogue, console: str) -> dict[str, Any]:
         raise AdpError("The page needs an address. Give --console a HOST, a PORT or HOST:PORT, or leave it out.")
     listener, url = access.listen(*address)
     # A LeRobot reader is too large to send to another process.
-    pool: Executor = background_pool() if catalogue.is_ours else ThreadPoolExecutor(1)
+    processes = background_pool()
+    pool = processes if catalogue.is_ours else ThreadPoolExecutor(1)
     app = web.Application(middlewares=[access.guard()], client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/", page_handler("viewer.html", ["common.js", "player.js", "review.js"]))
     ReviewRoutes(lambda: catalogue, pool).add_to(app)
@@ -33,5 +34,5 @@ def serve(catalogue: Catalogue, console: str) -> dict[str, Any]:
     try:
         web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=CLOSE_S)
     finally:
-        end_pools(pool)  # type: ignore[arg-type]
+        end_pools(processes)
     return {"done": ["Every edit is saved."]}
