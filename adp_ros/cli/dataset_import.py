@@ -16,12 +16,7 @@ JOBS = ("describe", "import")
 def add_layout_options(parser: argparse.ArgumentParser) -> None:
     """Those that `meaning.find_space` takes."""
     parser.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
-    parser.add_argument(
-        "--cameras",
-        type=lambda text: [name.strip() for name in text.split(",")],
-        metavar="SCENE[,WRIST]",
-        help="which of its cameras to use",
-    )
+    parser.add_argument("--cameras", nargs="+", metavar="NAME", help="its scene camera, then its wrist camera")
 
 
 def add_jobs(jobs: Any) -> None:

@@ -7,6 +7,7 @@ import shlex
 import time
 from typing import Any
 
+from adp_ros.cli.dataset_import import add_layout_options
 from adp_ros.cli.options import count, path_option
 from adp_ros.errors import AdpError
 from adp_ros.settings import resolve
@@ -17,25 +18,28 @@ from adp_ros.training.tiny import TINY
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "dataset",
-        nargs="?",
+        "datasets",
+        nargs="*",
         type=path_option,
         metavar="DIR",
-        help="episodes from `adp teleop`, or a LeRobot v3 data set",
+        help="one data set or several: our episodes, or LeRobot's as a folder or a Hub name",
     )
-    add("--base", help="`tiny`, an OFT checkpoint, or openvla/openvla-7b (the default with a DIR)")
+    add("--base", help="`tiny`, a checkpoint to go on from, or openvla/openvla-7b (the default with a DIR)")
     add("--stats-key", help="for a --base with the statistics of several data sets: the one to go on from")
     add("--out", type=path_option, required=True, help="a new folder for the checkpoint, or that of a run to resume")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
-        "--steps", type=count, help="default: 3000 for `tiny` on a DIR; without one, 1.5 million samples"
+        "--steps",
+        type=count,
+        help="default: 3000 for `tiny`, 1000 to go on from it; without a DIR, 1.5 million samples",
     )
-    length.add_argument("--hours", type=_hours, help="train for this long (default: 10, but for `tiny`)")
+    length.add_argument("--hours", type=_positive, help="train for this long (default: 10, but for `tiny`)")
     add("--batch", type=count, help="samples in a step (default: 8 for each GPU; 32 for `tiny`)")
     add("--micro-batch", type=count, help="samples in memory at once (default: 8, or 4 with two views; all for `tiny`)")
     add("--snapshots", type=_count_or_zero, help="checkpoints on the way (default: 3; none for `tiny`)")
     add("--frames", type=count, help="without a DIR: expert frames to collect (default: 80000, fewer for a short run)")
-    add("--action-space", help="for a LeRobot data set that does not state its own: a YAML file, or `jaco2`")
+    add("--correction-weight", type=_positive, help="how much more often a correction's step is drawn (default: 4)")
+    add_layout_options(parser)
     add("--seed", default="0", help="default: 0")
     add(
         "--compute",
@@ -55,7 +59,7 @@ def _count_or_zero(text: str) -> int:
     return 0 if text == "0" else count(text)
 
 
-def _hours(text: str) -> float:
+def _positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
     return float(text)
@@ -63,10 +67,12 @@ def _hours(text: str) -> float:
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     options.seed = resolve({"seed": options.seed}).seed
-    if options.dataset and options.frames:
+    if options.datasets and options.frames:
         raise AdpError("--frames is for the simulator's expert, and a DIR trains on its own frames. Leave one out.")
     names_a_checkpoint = options.base and options.base.lower() != TINY
-    if not options.dataset and (options.action_space or names_a_checkpoint):
+    if not options.datasets and (
+        options.action_space or options.cameras or options.correction_weight or names_a_checkpoint
+    ):
         raise AdpError("Name the episodes to train on: adp train DIR --base B --out C. `adp teleop` records them.")
 
     from adp_ros.training.run import train  # torch takes seconds to import

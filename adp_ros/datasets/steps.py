@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from adp_ros.datasets.sources import MAX_NAMED, open_dataset, progress
 from adp_ros.errors import AdpError
 
 IDENTITY_DIGITS = 16
+UNITS = {"linear_m_s_per_unit", "angular_rad_s_per_unit", "gripper_closed", "gripper_open"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,25 @@ class Steps:
             yield StepSample(self.identity, step, images, self.instruction, self.proprio[step], chunks[step])
 
 
+def read_datasets(folders: list[Path], space: ActionSpace | None) -> list[Steps]:
+    """Several as one. They may differ in their units alone, and `space` is for those that state none."""
+    if len(folders) == 1:
+        return read_dataset(folders[0], space)
+    found: list[Steps] = []
+    for folder in dict.fromkeys(folders):
+        episodes, notes = read_with_notes(folder, space, must_agree=False)
+        for note in notes:
+            print(f"{folder}: {note}", file=sys.stderr)
+        if found:
+            first = found[0].space
+            in_its_units = episodes[0].space.model_copy(update=first.model_dump(include=UNITS))
+            if how := disagreement(first, in_its_units):
+                raise AdpError(f"'{folders[0]}' and '{folder}' cannot train one policy: {how}. Leave one out.")
+        number = folders.index(folder) + 1  # Not its path, so that a run resumes after the folders have moved.
+        found += [replace(episode, name=f"set {number}/{episode.name}") for episode in episodes]
+    return found
+
+
 def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
     """Our episodes or a LeRobot data set. What is left out, such as a failed episode, is said on stderr.
 
@@ -85,7 +105,7 @@ def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
     return found
 
 
-def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps], list[str]]:
+def read_with_notes(folder: Path, space: ActionSpace | None, must_agree: bool = True) -> tuple[list[Steps], list[str]]:
     loaders, notes = open_dataset(folder, space)
     found: list[Steps] = []
     for name in progress(list(loaders), "Reading"):
@@ -111,7 +131,8 @@ def read_with_notes(folder: Path, space: ActionSpace | None) -> tuple[list[Steps
                     ]
                 )
             )
-        pieces = _steps(demo, _common_space(demo, space, found))
+        is_own_space_used = space and not must_agree and contradiction(space, demo.space)
+        pieces = _steps(demo, _common_space(demo, None if is_own_space_used else space, found))
         lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
         if not pieces:
             notes.append(f"Left out {name}, which is all idle or all gaps.")

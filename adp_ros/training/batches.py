@@ -12,13 +12,36 @@ from adp_ros.training.recipe import Batch, Recipe
 from adp_ros.training.samples import PROPRIO_VALUES, Samples, SampleSource, statistics
 
 MAX_VALIDATION_SAMPLES = 256
+# Corrections show just the states in which a policy fails, and are few. So each of their steps is drawn more often.
+CORRECTION_WEIGHT = 4.0
+MAX_CORRECTION_SHARE = 0.5  # that the weight leads to, so that the rest is not forgotten
+
+
+def draw_chances(is_correction: Array, weight: float) -> Array | None:
+    """Each sample's chance to be drawn. None if all are equal."""
+    corrections = int(is_correction.sum())
+    others = len(is_correction) - corrections
+    if corrections == 0 or others == 0:
+        return None
+    largest_weight = MAX_CORRECTION_SHARE / (1 - MAX_CORRECTION_SHARE) * others / corrections
+    weight = min(weight, max(largest_weight, 1))
+    if weight == 1:
+        return None
+    weights = np.where(is_correction, weight, 1.0)
+    return weights / weights.sum()
 
 
 class Batches:
     """Gives this process's part of a batch, at most `micro_batch` samples at a time."""
 
     def __init__(
-        self, samples: Samples, source: SampleSource, recipe: Recipe, group: ProcessGroup, micro_batch: int
+        self,
+        samples: Samples,
+        source: SampleSource,
+        recipe: Recipe,
+        group: ProcessGroup,
+        micro_batch: int,
+        correction_weight: float = 1,
     ) -> None:
         self.source = source
         self._samples = samples
@@ -38,13 +61,17 @@ class Batches:
         is_whole_chunk = np.isfinite(labels["actions"]).all(axis=(1, 2))
         is_usable = is_whole_chunk | recipe.uses_partial_chunks
         self.training_rows = np.flatnonzero(~labels["held_out"] & is_usable)
+        is_correction = source.correction_rows()[self.training_rows]
+        self._chances = draw_chances(is_correction, correction_weight)
+        shares = is_correction / len(is_correction) if self._chances is None else is_correction * self._chances
+        self.correction_share = float(shares.sum())
         held_out_rows = np.flatnonzero(labels["held_out"] & is_whole_chunk)
         stride = len(held_out_rows) // MAX_VALIDATION_SAMPLES + 1
         self.validation_rows = held_out_rows[::stride]
 
     def training(self, seed: int, step: int, count: int) -> Iterator[Batch]:
         rng = np.random.default_rng([seed, step])
-        rows = rng.choice(self.training_rows, count)
+        rows = rng.choice(self.training_rows, count, p=self._chances)
         seeds = rng.integers(2**62, size=count)
         wording_draw = rng.random()
         return self.of(rows, seeds, wording_draw)

@@ -64,7 +64,9 @@ class RunFolder:
     def _check_nothing_is_overwritten(self) -> None:
         if self._holds_a_run() or all(self._is_leftover(path) for path in self.path.iterdir()):
             return
-        done = " Its training has finished, so it is ready to run." if (self.path / REPORT).is_file() else ""
+        done = ""
+        if (self.path / REPORT).is_file():
+            done = " Its training has finished, so it is ready to run. To train it further, give it as --base."
         raise AdpError(f"{self.path} is not empty, and nothing is overwritten.{done} Choose another --out.")
 
     def _holds_a_run(self) -> bool:

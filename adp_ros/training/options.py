@@ -11,7 +11,7 @@ class TrainingOptions:
     """The options of `adp train`. None leaves the choice to the recipe."""
 
     out: Path
-    dataset: Path | None
+    datasets: list[Path]
     base: str | None
     stats_key: str | None
     steps: int | None
@@ -21,6 +21,8 @@ class TrainingOptions:
     snapshots: int | None
     frames: int | None
     action_space: str | None
+    cameras: list[str] | None
+    correction_weight: float | None
     seed: int
     compute: str
     dtype: str

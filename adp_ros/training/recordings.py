@@ -17,6 +17,7 @@ from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
 from adp_ros.datasets import steps
+from adp_ros.datasets.meaning import find_space
 from adp_ros.datasets.recording import Images
 from adp_ros.datasets.sources import worker_threads
 from adp_ros.datasets.steps import Steps
@@ -32,13 +33,11 @@ FRAMES_AT_ONCE = 64
 
 
 def read_episodes(options: TrainingOptions) -> list[Steps]:
-    assert options.dataset is not None
-    space = ActionSpace.find(options.action_space, options.dataset, "") if options.action_space else None
-    return steps.read_dataset(options.dataset, space)
+    return steps.read_datasets(options.datasets, find_space(options.action_space, options.cameras))
 
 
 def source(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleSource:
-    """One sample for each step, in order. `episodes` share one action space."""
+    """One sample for each step, in order. All take the units of the first episode."""
     instruction_counts = Counter(episode.instruction for episode in episodes)
     instructions = [instruction for instruction, _ in instruction_counts.most_common()]
     for instruction in instructions:
@@ -55,7 +54,7 @@ def source(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleS
             for episode, is_held_out in zip(episodes, held_out, strict=True):
                 labels = np.zeros(len(episode.actions), LABEL)
                 labels["proprio"] = episode.proprio
-                labels["actions"] = _chunks(episode)
+                labels["actions"] = _chunks(episode, episodes[0].space)
                 labels["task"] = instructions.index(episode.instruction)
                 labels["held_out"] = is_held_out
                 for label in labels:
@@ -90,9 +89,11 @@ def gripper_open_shares(episode: Steps) -> Array:
     return (episode.actions[:, 6].astype(float) - space.gripper_closed) / (space.gripper_open - space.gripper_closed)
 
 
-def _chunks(episode: Steps) -> Array:
-    """With the gripper as it is trained, from 0 for closed to 1 for open."""
-    actions = np.column_stack([episode.actions[:, :6], gripper_open_shares(episode)])
+def _chunks(episode: Steps, space: ActionSpace) -> Array:
+    """In the units of `space`, and with the gripper as it is trained, from 0 for closed to 1 for open."""
+    linear = episode.actions[:, :3] * (episode.space.linear_m_s_per_unit / space.linear_m_s_per_unit)
+    angular = episode.actions[:, 3:6] * (episode.space.angular_rad_s_per_unit / space.angular_rad_s_per_unit)
+    actions = np.column_stack([linear, angular, gripper_open_shares(episode)])
     return replace(episode, actions=actions).chunks()
 
 

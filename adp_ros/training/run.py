@@ -16,17 +16,18 @@ from rich.progress import Progress
 from safetensors import SafetensorError
 
 from adp_ros.errors import AdpError, unknown
+from adp_ros.files import checkpoint_folder
 from adp_ros.policy import memory
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.weights import load_model
 from adp_ros.training import plot
-from adp_ros.training.batches import Batches
+from adp_ros.training.batches import CORRECTION_WEIGHT, Batches
 from adp_ros.training.folder import FORMAT, PLOT, REPORT, RunFolder, write_json
 from adp_ros.training.options import TrainingOptions, make_plan
 from adp_ros.training.process_group import ProcessGroup, join_process_group
 from adp_ros.training.recipe import Recipe, RecipeSetup
 from adp_ros.training.samples import Samples, SampleSource
-from adp_ros.training.tiny import TINY
+from adp_ros.training.tiny import AUXILIARY_FILE, TINY
 from adp_ros.training.trainer import Trainer, validation_l1
 
 REPORTS = 20  # in a run, each with a validation and a save
@@ -59,7 +60,7 @@ def train(options: TrainingOptions) -> dict[str, Any] | None:
 
 def _choose_recipe(options: TrainingOptions) -> RecipeSetup:
     # Only the chosen one is imported: the bundled policy's needs MuJoCo, and the others need the bag libraries.
-    if options.dataset is None:
+    if not options.datasets:
         from adp_ros.training.tiny.bundled import BundledSetup
 
         return BundledSetup(options)
@@ -73,6 +74,11 @@ def _choose_recipe(options: TrainingOptions) -> RecipeSetup:
     may_be_a_checkpoint = "/" in base or Path(base).exists()
     if not may_be_a_checkpoint and difflib.get_close_matches(base.lower(), [TINY]):
         raise unknown("base", base, [TINY, "a folder", "a Hub name"])
+    base_folder = checkpoint_folder(base) if base else None
+    if base_folder and (base_folder / AUXILIARY_FILE).is_file():
+        from adp_ros.training.tiny.continued import ContinuedSetup
+
+        return ContinuedSetup(options, base_folder)
     from adp_ros.training.lora import LoraSetup
 
     return LoraSetup(options)
@@ -99,10 +105,11 @@ class TrainingRun:
         if start.note:
             self._console.print(start.note)
         fixed_options = self._fixed_options(source, start.identity)
+        correction_weight = fixed_options.get("--correction-weight", 1)
         if group.is_main:
             folder.begin(fixed_options)
 
-        trainer = self._prepare(source, start.load())
+        trainer = self._prepare(source, start.load(), correction_weight)
         resumed_at = trainer.steps
         self._train(trainer)
         if group.is_main:
@@ -124,6 +131,7 @@ class TrainingRun:
             "l1": float(np.mean(history.losses[-recent_steps:])),
             "validation_l1": validation_l1(saved_model, batches, group, self._precision.dtype),
             "samples": len(batches.training_rows),
+            "correction_share": batches.correction_share,
         }
         group.barrier()
 
@@ -142,9 +150,13 @@ class TrainingRun:
         # This is left out unless it is given, so that runs from before the option existed still match.
         if self._setup.options.stats_key:
             fixed["--stats-key"] = self._setup.options.stats_key
+        began_unweighted = self._folder.state.is_file() and self._folder.saved_option("--correction-weight") is None
+        weight = self._setup.options.correction_weight or (1 if began_unweighted else CORRECTION_WEIGHT)
+        if weight != 1 and source.correction_rows().any():
+            fixed["--correction-weight"] = weight
         return fixed
 
-    def _prepare(self, source: SampleSource, recipe: Recipe) -> Trainer:
+    def _prepare(self, source: SampleSource, recipe: Recipe, correction_weight: float) -> Trainer:
         """Puts the samples on disk, and returns a trainer that is at the last saved step."""
         folder = self._folder
         group = self._group
@@ -157,7 +169,9 @@ class TrainingRun:
 
         samples = Samples(folder.work, source, image_size)
         micro_batch = self._setup.options.micro_batch or self._setup.default_micro_batch(self._plan, source)
-        batches = Batches(samples, source, recipe, group, micro_batch)
+        batches = Batches(samples, source, recipe, group, micro_batch, correction_weight)
+        if batches.correction_share:
+            self._console.print(f"Corrections make up {batches.correction_share:.0%} of each batch, on average.")
         recipe.fit_statistics(samples.labels, batches.stats)
         trainer = Trainer(recipe, batches, self._plan, group, self._precision.dtype)
         if folder.state.is_file():

@@ -52,6 +52,13 @@ class SampleSource:
     def frame_bytes(self, size: int) -> int:
         return len(self.space.views) * size * size * 3
 
+    def correction_rows(self) -> Array:
+        """For each sample, whether a person had taken over from a policy."""
+        if not self.episodes:
+            return np.zeros(self.count, bool)
+        lengths = [len(episode.actions) for episode in self.episodes]
+        return np.repeat([episode.correction for episode in self.episodes], lengths)
+
     def trained_on(self, held_out_rows: Array) -> TrainedOn:
         """The stored labels say what is held out, since a resumed run keeps the split that it began with."""
         trained: dict[str, str] = {}

@@ -2,11 +2,13 @@
 
 import runpy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from common import edit_json
+from mock_hub import mock_hub
 
 from adp_ros.cli.main import main
 from adp_ros.control.action_space import ActionSpace
@@ -173,3 +175,16 @@ def test_the_reported_data_sets(shared, tmp_path):
     write(tmp_path, cameras=("top", "second", "wrist"), depth=("second",), per_file=3, stated_file=lambda _: 0)
     episodes = read_dataset(tmp_path, ActionSpace.model_validate(OURS | {"views": ["scene", "wrist"]}))
     assert [(len(episode.actions), len(next(episode.frames()))) for episode in episodes] == [(20, 2)] * 4
+
+
+def test_a_hub_name_is_downloaded_once_and_only_if_it_can_be_read(tmp_path, monkeypatch):
+    newer = foreign.write(tmp_path / "newer", version="v4.0", dtype="image")
+    with mock_hub(tmp_path, monkeypatch) as hub:
+        hub.add("lab/set", foreign.write(tmp_path / "set"), "dataset")
+        hub.add("lab/newer", newer, "dataset")
+        assert len(read_dataset(Path("lab/set"), space_with())) == 2
+        for name, words in [("lab/newer", "update adp_ros"), ("lab/typo", "is not a folder")]:
+            with pytest.raises(AdpError, match=words):
+                read_dataset(Path(name), space_with())
+        assert not list(tmp_path.glob("hub cache/*newer/**/*.parquet"))
+    assert len(list(read_dataset(Path("lab/set"), space_with())[1].frames())) == 20  # with the Hub gone

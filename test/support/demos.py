@@ -110,10 +110,14 @@ def drive(world, act):
         world.step(command.twist, command.gripper_open, TICK_S)
 
 
-def demonstrate(tape, seed, act, draw):
-    """One episode, which ends a little after the task succeeds. `draw(world)` gives a JPEG."""
-    world, frames, end_s, outcome = World(), Schedule(FRAME_S), task.TIME_LIMIT_S, "failure"
-    tasks.CUBE.arrange(world, seed)
+def demonstrate(tape, seed, act, draw, taken_over=None):
+    """One episode, which ends a little after the task succeeds. `draw(world)` gives a JPEG.
+
+    In a world that is `taken_over` from a policy, it is a correction.
+    """
+    world, frames, end_s, outcome = taken_over or World(), Schedule(FRAME_S), task.TIME_LIMIT_S, "failure"
+    if not taken_over:
+        tasks.CUBE.arrange(world, seed)
     for now_s, state, command in drive(world, act):
         tape.tick(now_s, state, command)
         if frames.due(now_s):
@@ -123,7 +127,7 @@ def demonstrate(tape, seed, act, draw):
             outcome, end_s = "success", now_s + LINGER_S
         if now_s >= end_s:
             break
-    return tape.save(outcome=outcome, seed=seed)
+    return tape.save(outcome=outcome, seed=seed, correction=bool(taken_over))
 
 
 def picture(number, view="scene", size=(64, 48)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
 from adp_ros.datasets.steps import Steps
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.policy.statistics import Quantiles
-from adp_ros.training import augment, recordings
+from adp_ros.training import augment, export, recordings
 from adp_ros.training.options import RecipeDefaults, TrainingPlan
 from adp_ros.training.process_group import ProcessGroup
 from adp_ros.training.recipe import Batch, to_tensor
 from adp_ros.training.samples import PROPRIO_VALUES, SampleSource
+from adp_ros.training.tiny import AUXILIARY_FILE
 from adp_ros.training.tiny.goals import LABEL_WITH_GOALS
 from adp_ros.training.tiny.scratch import CPU_BATCH, GOAL_UNIT_M, TinyRecipe, TinySetup
 
@@ -41,8 +45,8 @@ class FromRecordingsSetup(TinySetup):
         return FromRecordingsRecipe(source)
 
 
-def source_with_goals(episodes: list[Steps]) -> SampleSource:
-    source = recordings.source(episodes)
+def source_with_goals(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleSource:
+    source = recordings.source(episodes, inherited)
 
     def make(size: int) -> Iterator[tuple[Array, Any]]:
         all_goals_m = np.concatenate([_hindsight_goals_m(episode) for episode in episodes])
@@ -103,3 +107,10 @@ class FromRecordingsRecipe(TinyRecipe):
         normalised_change = 2 * (noise + movement) / self.proprio_span
         proprio = (to_tensor(model, batch.proprio) + normalised_change).clamp(-1, 1)
         return pixels, proprio, moved_m
+
+    def write(self, folder: Path, stats: dict[str, Any], space: ActionSpace) -> None:
+        super().write(folder, stats, space)
+        auxiliary = {name: value.cpu() for name, value in self.state_dict().items() if not name.startswith("model.")}
+        auxiliary["mean_goals_m"] = torch.tensor(self.mean_goals_m)
+        (folder / AUXILIARY_FILE).parent.mkdir(exist_ok=True)
+        export.write_tensors(folder / AUXILIARY_FILE, auxiliary)

@@ -138,7 +138,9 @@ class TinySetup(RecipeSetup):
     def __init__(self, options: TrainingOptions) -> None:
         super().__init__(options)
         if options.stats_key:
-            raise AdpError(f"--stats-key is for a trained --base, and {TINY} starts from scratch. Leave it out.")
+            raise AdpError(
+                f"--stats-key is for a large base. {TINY} starts from scratch or from its own. Leave it out."
+            )
 
     def precision(self, device: torch.device) -> Precision:
         dtype = "float32" if self.options.dtype == "auto" else self.options.dtype
