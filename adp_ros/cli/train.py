@@ -2,17 +2,26 @@
 
 import argparse
 import dataclasses
+import gc
 import math
 import shlex
+import sys
 import time
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from adp_ros.cli.dataset_import import add_layout_options
 from adp_ros.cli.options import count, path_option
 from adp_ros.errors import AdpError
+from adp_ros.evaluation.check.text import describe_quality
 from adp_ros.settings import resolve
 from adp_ros.training.options import TrainingOptions
 from adp_ros.training.tiny import TINY
+
+if TYPE_CHECKING:
+    from adp_ros.training.run import FinishedRun
+
+CHECK_PLOT = "check.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,18 +88,36 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
     values = {field.name: getattr(options, field.name) for field in dataclasses.fields(TrainingOptions)}
     started_s = time.perf_counter()
-    result = train(TrainingOptions(**values))
-    if result is None:
+    finished = train(TrainingOptions(**values))
+    if finished is None:
         raise SystemExit(0)  # the main process prints for all
-    return result | {"wall_s": time.perf_counter() - started_s}
+    result = finished.result | {"wall_s": time.perf_counter() - started_s}
+    return result | _check(finished, options.out) if finished.episodes else result
+
+
+def _check(finished: "FinishedRun", checkpoint: Path) -> dict[str, Any]:
+    """The first part of `adp check`. Whatever stops it, the user must still hear of the finished checkpoint."""
+    from adp_ros.evaluation.check.run import judge_trained
+
+    print(f"The checkpoint in {checkpoint} is ready. Checking it.", file=sys.stderr)
+    gc.collect()  # which takes the trained model off the device
+    try:
+        settings = resolve({"checkpoint": str(checkpoint), "compute": finished.device})
+        return {"check": judge_trained(finished.episodes, settings, checkpoint / CHECK_PLOT)}
+    except (AdpError, OSError, RuntimeError) as error:
+        return {"check": None, "check_fault": str(error)}
 
 
 def describe(result: dict[str, Any]) -> str:
     lines = [f"Trained {result['steps']} steps in {result['wall_s'] / 60:.1f} min, to an L1 of {result['l1']:.4f}."]
-    if result["validation_l1"] is None:
+    if result.get("check"):
+        lines += ["", describe_quality(result["check"]), "", f"Its answers are plotted in {result['check']['plot']}."]
+    elif result["validation_l1"] is None:
         lines.append("Too little data to hold any out.")
     else:
         lines.append(f"As saved, it has {result['validation_l1']:.4f} on held-out data.")
+    if "check_fault" in result:
+        lines.append(f"The checkpoint is whole, but `adp check` could not judge it: {result['check_fault']}")
     lines.append(f"The loss is plotted in {result['plot']}.")
     lines.append(f"Try it: adp run checkpoint:={shlex.quote(result['checkpoint'])}")
     return "\n".join(lines)

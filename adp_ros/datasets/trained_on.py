@@ -1,22 +1,17 @@
-"""What a checkpoint was trained on: its tasks, its episodes, and the view that its camera had.
+"""What a checkpoint was trained on: its tasks and its episodes.
 
 They are kept in a folder of their own, so they are no part of the checkpoint's fingerprint.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from adp_ros import jpeg
-from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 
 FOLDER = "trained_on"
 RECORD = "data.json"
-REFERENCE_EPISODES = 25  # whose first frames make a reference view
 
 Role = Literal["trained", "held_out", "unseen"]
 
@@ -68,14 +63,3 @@ class TrainedOn(BaseModel):
             trained=trained,
             held_out={identity: name for identity, name in held_out.items() if identity not in trained},
         )
-
-
-def reference_path(checkpoint: Path, view: str) -> Path:
-    """A JPEG, which a checkpoint from elsewhere lacks."""
-    return checkpoint / FOLDER / f"{view}.jpg"
-
-
-def median_view(frames: Iterable[bytes | Array]) -> Array:
-    """What the first frames of several episodes have in common: the scene without the objects that move."""
-    pictures = [jpeg.resize(jpeg.decode(frame) if isinstance(frame, bytes) else frame) for frame in frames]
-    return np.median(pictures, axis=0).astype(np.uint8)

@@ -1,12 +1,11 @@
 """Training samples from recorded episodes: each step, with the 8 actions from there on."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,12 +15,12 @@ import torch
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
-from adp_ros.datasets import steps
+from adp_ros.datasets import reference, steps
 from adp_ros.datasets.meaning import find_space
 from adp_ros.datasets.recording import Images
 from adp_ros.datasets.sources import worker_threads
 from adp_ros.datasets.steps import Steps
-from adp_ros.datasets.trained_on import REFERENCE_EPISODES, TrainedOn, median_view
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.errors import AdpError
 from adp_ros.instruction import check_instruction
 from adp_ros.policy.preprocess import fitter, jpeg_step
@@ -77,7 +76,7 @@ def source(episodes: list[Steps], inherited: TrainedOn | None = None) -> SampleS
         space=episodes[0].space.model_copy(update=as_trained),
         tasks=[[instruction] for instruction in instructions],
         make=make,
-        reference_view=cache(partial(_reference_view, episodes)),
+        reference_view=partial(reference.of_steps, episodes),
         episodes=episodes,
         inherited=inherited,
     )
@@ -136,9 +135,3 @@ def _prepare(size: int, images: Images) -> Array:
         resize = fitter(frame.shape[:2], size, False, torch.device("cpu"))
         views.append(resize(torch.from_numpy(frame)).numpy())
     return np.stack(views)
-
-
-def _reference_view(episodes: list[Steps]) -> Array:
-    from_the_start = [episode for episode in episodes if not episode.correction] or episodes
-    stride = math.ceil(len(from_the_start) / REFERENCE_EPISODES)
-    return median_view(next(episode.frames())[0] for episode in from_the_start[::stride])

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import Progress
 from safetensors import SafetensorError
 
+from adp_ros.datasets.steps import Steps
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import checkpoint_folder
 from adp_ros.policy import memory
@@ -37,8 +38,14 @@ BAR_TICKS = 1000
 MAX_RECENT_STEPS = 250  # over which the final L1 is averaged
 
 
-def train(options: TrainingOptions) -> dict[str, Any] | None:
-    """Returns the result in the main process, and None in the others."""
+class FinishedRun(NamedTuple):
+    result: dict[str, Any]
+    episodes: list[Steps]  # none for the bundled policy
+    device: str
+
+
+def train(options: TrainingOptions) -> FinishedRun | None:
+    """None in all processes but the main one."""
     setup = _choose_recipe(options)
     folder = RunFolder(options.out)
     with join_process_group(setup.compute()) as group:
@@ -47,7 +54,7 @@ def train(options: TrainingOptions) -> dict[str, Any] | None:
             with ExitStack() as stack:
                 if group.is_main:
                     stack.enter_context(folder.claimed())
-                result = run.execute()
+                finished = run.execute()
         except torch.OutOfMemoryError as error:
             raise AdpError(
                 f"Out of memory on {group.device}. Close other programs that use it, or go on with a smaller "
@@ -55,11 +62,11 @@ def train(options: TrainingOptions) -> dict[str, Any] | None:
             ) from error
         except (OSError, SafetensorError) as error:
             raise AdpError(f"{error}. Once that is put right, the same command goes on from its last save.") from error
-    return result if group.is_main else None
+    return finished if group.is_main else None
 
 
 def _choose_recipe(options: TrainingOptions) -> RecipeSetup:
-    # Only the chosen one is imported: the bundled policy's needs MuJoCo, and the others need the bag libraries.
+    # Only the chosen one is imported, since the bundled policy's needs MuJoCo.
     if not options.datasets:
         from adp_ros.training.tiny.bundled import BundledSetup
 
@@ -95,7 +102,7 @@ class TrainingRun:
         self._plan = make_plan(setup.options, setup.defaults(group), group.size)
         self._console = Console(stderr=True, quiet=not group.is_main, markup=False, highlight=False, soft_wrap=True)
 
-    def execute(self) -> dict[str, Any]:
+    def execute(self) -> FinishedRun:
         folder = self._folder
         group = self._group
 
@@ -140,7 +147,8 @@ class TrainingRun:
             write_json(folder.path / REPORT, report)
             folder.end()
         snapshots = sorted(str(path) for path in folder.path.glob("step_*"))
-        return {"checkpoint": str(folder.path), "plot": str(folder.path / PLOT), "snapshots": snapshots, **result}
+        files = {"checkpoint": str(folder.path), "plot": str(folder.path / PLOT), "snapshots": snapshots}
+        return FinishedRun(files | result, list(source.episodes), str(group.device))
 
     def _fixed_options(self, source: SampleSource, base_identity: str) -> dict[str, Any]:
         """All that must be the same for a run to resume, under the names that a refusal shows."""

@@ -12,6 +12,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from adp_ros.cameras.reference import ReferenceView
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import CHUNK_STEPS
 from adp_ros.control.poses import Array
@@ -44,7 +45,7 @@ class SampleSource:
     space: ActionSpace
     tasks: list[list[str]]  # the wordings of each
     make: Callable[[int], Iterator[tuple[Array, Any]]]  # from an image size to (views, size, size, 3) and a label
-    reference_view: Callable[[], Array]  # what the scene camera sees as an episode starts
+    reference_view: Callable[[], ReferenceView | None]
     label_type: np.dtype[Any] = LABEL  # a recipe may add fields for its own losses
     episodes: Sequence[Steps] = ()  # whose steps the samples are, in order
     inherited: TrainedOn | None = None  # what the starting weights have seen

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from adp_ros import jpeg
-from adp_ros.datasets.trained_on import reference_path
+from adp_ros.cameras import reference
 from adp_ros.errors import AdpError
 from adp_ros.policy.model import Model
 from adp_ros.training import augment
@@ -39,6 +38,7 @@ class Trainer:
         self._group = group
         self._dtype = dtype
         self._parameters = recipe.trained_parameters()
+        self._reference_view = batches.source.reference_view()  # now, since the data may be moved during a long run
         self._optimisers = recipe.optimisers()
 
     @property
@@ -101,7 +101,8 @@ class Trainer:
         source = self.batches.source
         self.recipe.write(folder, {source.stats_key: self.batches.stats}, source.space)
         self.batches.trained_on.write(folder)
-        reference_path(folder, "scene").write_bytes(jpeg.encode(source.reference_view()))
+        if self._reference_view:
+            self._reference_view.write(folder / reference.FILE)
 
     def save(self, path: Path) -> None:
         state = {

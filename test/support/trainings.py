@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from adp_ros import jpeg
+from adp_ros.cli import train
 from adp_ros.cli.main import main
 from adp_ros.datasets import steps
 from adp_ros.policy.checkpoint import Checkpoint
@@ -39,7 +40,8 @@ def one_thread():
 
 @pytest.fixture
 def episodes(monkeypatch):
-    """What any DIR holds."""
+    """What any DIR holds. A training on them skips the check at its end, which would take most of its time."""
+    monkeypatch.setattr(train, "_check", lambda *_: {})
     made = [episode(number) for number in range(5)]
     monkeypatch.setattr(steps, "read_dataset", lambda *_: made)
     return made

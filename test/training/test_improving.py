@@ -1,10 +1,13 @@
 """Run, take over, train again: several data sets, corrections, and going on from a finished run."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from demos import SPACE, moves, picture, sketch
 from trainings import refusal
 
+from adp_ros.cli import train
 from adp_ros.datasets.steps import read_datasets
 from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.policy import Policy
@@ -39,7 +42,8 @@ def test_a_tiny_policy_goes_on_from_its_own_actions_with_corrections_and_new_wor
         sketch(demos, moves((20, speed, 1), (10, speed, 0)), instruction="go on")
     sketch(fixes, moves((5, -0.15, 1)), instruction="a bit back", correction=True)
     short = ["--steps", 2, "--batch", 16]
-    adp("train", demos, "--base", "tiny", *short, "--out", first)
+    said = train.describe(result := adp("train", demos, "--base", "tiny", *short, "--out", first))
+    assert result["check"]["constant_l1"] > 0 and "go on" in said and (first / "check.png").is_file()
     assert "give it as --base" in refusal(capsys, demos, "--base", "tiny", "--out", first)
 
     drawn, of = [], Batches.of
@@ -47,8 +51,11 @@ def test_a_tiny_policy_goes_on_from_its_own_actions_with_corrections_and_new_wor
         Batches, "of", lambda self, rows, *more, **named: drawn.append(rows) or of(self, rows, *more, **named)
     )
     monkeypatch.setattr(continued, "LEARNING_RATE_SHARE", 0.0)
+    monkeypatch.setattr("adp_ros.evaluation.check.run.judge_trained", Mock(side_effect=RuntimeError("no memory")))
     result = adp("train", demos, fixes, "--base", first, *short, "--out", second)
     assert result["correction_share"] == pytest.approx(20 / 50) and (drawn[0] >= 60).sum() >= 4
+
+    assert "could not judge it: no memory" in train.describe(result)
 
     before, after = (Policy.load(folder, "cpu") for folder in (first, second))
     state = read_datasets([demos], None)[0].proprio[15]

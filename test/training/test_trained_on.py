@@ -8,9 +8,9 @@ import pytest
 from demos import moves, sketch
 from trainings import episode
 
-from adp_ros import jpeg
+from adp_ros.cameras.reference import ReferenceView
 from adp_ros.datasets.steps import read_dataset
-from adp_ros.datasets.trained_on import TrainedOn, reference_path
+from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.errors import AdpError
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.sim.tasks import OUR_TASKS
@@ -59,8 +59,7 @@ def test_a_checkpoint_knows_its_episodes_wherever_they_move(adp, tmp_path):
     episodes = read_dataset(moved)
     assert [record.role(found.identity) for found in episodes] == ["held_out", "trained", "trained", "unseen"]
     assert record.tasks == ["go on", "hurry"] and record.knows(" Go  on") and not record.knows("go")
-    view = jpeg.decode(reference_path(tmp_path / "out", "scene").read_bytes())
-    assert view.shape == (480, 640, 3) and view[0, 0].tolist() == pytest.approx([0, 128, 60], abs=4)
+    assert ReferenceView.read(tmp_path / "out")
 
     first, last = episodes[0].samples([8, 1])
     assert (first.step, first.identity, first.images) == (1, episodes[0].identity, list(episodes[0].frames())[1])
@@ -71,8 +70,7 @@ def test_a_checkpoint_knows_its_episodes_wherever_they_move(adp, tmp_path):
         TrainedOn.read(tmp_path / "out")
 
 
-def test_the_bundled_policy_names_its_tasks_and_has_a_view():
+def test_the_bundled_policy_names_its_tasks():
     record = TrainedOn.read(BUNDLED_POLICY)
     assert set(record.tasks) == {task.instruction for task in OUR_TASKS.values()}
     assert all(record.knows(words) for task in OUR_TASKS.values() for words in task.paraphrases)
-    assert jpeg.decode(reference_path(BUNDLED_POLICY, "scene").read_bytes()).shape == (480, 640, 3)

@@ -4,17 +4,17 @@ import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 
+from adp_ros.cameras.reference import ReferenceView
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array, proprio
-from adp_ros.datasets.trained_on import REFERENCE_EPISODES, median_view
-from adp_ros.files import CONFIG
+from adp_ros.files import BUNDLED_POLICY, CONFIG
 from adp_ros.policy.preprocess import preprocess
 from adp_ros.processes import block_sigint, die_with_parent
 from adp_ros.sim import expert
@@ -86,19 +86,9 @@ def source(count: int, seed: int) -> SampleSource:
         space=action_space(),
         tasks=WORDINGS,
         make=make,
-        reference_view=cache(reference_view),
+        reference_view=partial(ReferenceView.read, BUNDLED_POLICY),  # of the same simulator
         label_type=LABEL_WITH_GOALS,
     )
-
-
-def reference_view() -> Array:
-    world = World()
-    frames = []
-    with closing(SimCamera()) as camera:
-        for number in range(REFERENCE_EPISODES):
-            _TASKS[number % len(_TASKS)].arrange(world, FIRST_SEED + number, False)
-            frames.append(camera.render(world.data.qpos))
-    return median_view(frames)
 
 
 def collect(size: int, count: int, seed: tuple[int, int]) -> list[tuple[Array, Array]]:
