@@ -67,7 +67,7 @@ def test_tables_page_comparison_and_budget(bags, tmp_path, capsys):
     assert main(["profile", *map(str, bags), "--html", str(tmp_path / "two.html"), "--budget", "model_ms.p50=0"]) == 1
     printed = capsys.readouterr().out
     assert "B - A" in printed and "over its budget of 0" in printed
-    assert (tmp_path / "two.html").read_text().count("<svg") == 2
+    assert (tmp_path / "two.html").read_text().count("<svg") == 4
     assert main(["profile", str(bags[0]), "--budget", "model_ms.p98=1"]) == 2
     assert "Did you mean 'model_ms.p9" in capsys.readouterr().err
 
@@ -89,12 +89,23 @@ def test_gaps_are_counted_and_two_graphs_need_a_choice(adp, bags, tmp_path, caps
     assert after["update_period_ms"]["max"] > 350 and after["calls"] == before["calls"] - 3
 
 
+def test_a_replay_waits_for_what_a_busy_recorder_stored_late(adp, bags, tmp_path):
+    writer, delays_ns = BagWriter(tmp_path), {"compressed": 4 * 10**9, "measured_pose": 2 * 10**9}
+    late = [m._replace(time_ns=m.time_ns + delays_ns.get(m.topic.rpartition("/")[2], 0)) for m in Bag(bags[0])]
+    for message in sorted(late, key=lambda message: message.time_ns):
+        writer.write(*message)
+    writer.close()
+    result = adp("replay", tmp_path)
+    assert result["skipped"] == 0 and result["max_difference"] < 1e-9
+
+
 def test_a_replay_repeats_the_chunks_until_something_is_changed(adp, bags, capsys):
     for bag in bags:
         same = adp("replay", bag)
         assert same["max_difference"] < 1e-9 and same["skipped"] == 0 and same["calls"] > 50
-        assert same["replayed"] | {"model_ms": 0} == same["recorded"] | {"model_ms": 0}
+        assert same["replayed"].items() < same["recorded"].items()  # the time too, which is not the live one
     fewer, never = adp("replay", bags[0], "--keep", 0.25), adp("replay", bags[0], "gate:=off")
+    assert same["recorded"]["pruned_share"] == adp("profile", bags[0])["pruning"]["pruned_share"]
     assert fewer["replayed"]["llm_gflops"] < same["recorded"]["llm_gflops"] < never["replayed"]["llm_gflops"]
     assert fewer["linear_change_m_s"]["max"] > 1e-3 and never["replayed"]["pruned_share"] == 0
 
@@ -102,15 +113,17 @@ def test_a_replay_repeats_the_chunks_until_something_is_changed(adp, bags, capsy
     statistics.write_text(json.dumps(json.loads(statistics.read_text())))
     assert main(["replay", str(bags[0])]) == 2 and "checkpoint has changed" in capsys.readouterr().err
     assert main(["replay", str(bags[0]), "--checkpoint", str(statistics.parent)]) == 0
-    assert "differs in 0.0% of steps" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "differs in 0.0% of steps" in printed and "times cannot be compared" in printed
 
 
-def test_two_views_replay_too(adp, launch, micro, tmp_path):
+def test_two_views_and_reuse_replay_too(adp, launch, micro, tmp_path):
     space = (BUNDLED_POLICY / "action_space.yaml").read_text().replace("- scene", "- scene\n- wrist")
     (micro / "action_space.yaml").write_text(space)
-    launch(f"checkpoint:={micro}", "record:=bag", "duration:=1.5").finish()
+    launch(f"checkpoint:={micro}", "record:=bag", "duration:=1.5", "pruning:=reuse").finish()
     result = adp("replay", tmp_path / "bag")
     assert result["max_difference"] < 1e-9 and result["calls"] > 10
+    assert 0.5 < result["recorded"]["pruned_share"] == result["replayed"]["pruned_share"] < 0.95
 
 
 @pytest.mark.parametrize("ending", ["kill -9", "full disk"])

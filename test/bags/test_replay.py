@@ -1,6 +1,8 @@
 """Replay a bag of the first release, as it is and as if a lab's code had made it."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from common import ROOT
@@ -52,3 +54,12 @@ def test_code_runs_only_if_the_user_names_it(adp, shared, tmp_path, capsys, part
     assert adp("replay", tmp_path / "bag", f"--{part}", ours)["code"]["replayed"][part] == ours
     assert adp("profile", tmp_path / "bag")["calls"] == 5 and not loaded.exists()
     assert adp("replay", tmp_path / "bag", f"--{part}", f"{parts}:{name}")["calls"] and loaded.exists()
+
+
+def test_both_settings_are_timed_here_and_reuse_gets_its_own_keep(adp, shared, monkeypatch):
+    monkeypatch.setattr("adp_ros.assembly.time", SimpleNamespace(perf_counter=count().__next__))
+    result = adp("replay", shared / "stored/bag", "--pruning", "reuse")
+    assert (
+        result["recorded"]["model_ms"] == result["replayed"]["model_ms"] == 1000 > result["recorded"]["live_model_ms"]
+    )
+    assert result["replayed"]["tokens"] == pytest.approx(64 - 48 * result["replayed"]["pruned_share"])

@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pytest
 
+from adp_ros.assembly import make_gate
 from adp_ros.control import Gate
 from adp_ros.control.gate.motion import GateConfig, MotionGate
 from adp_ros.errors import AdpError
+from adp_ros.settings import resolve
 
 
 def line(travel_m):
@@ -111,3 +113,20 @@ def test_bad_input_is_named():
     for window in (np.zeros((8, 6)), np.full((9, 6), np.nan)):
         with pytest.raises(AdpError, match=r"\(9, 6\)"):
             Gate.preset("repo").observe(line(0), window)
+
+
+def test_for_reuse_a_guard_gives_one_full_call_but_lag_gives_them_all():
+    gate = make_gate(resolve({"pruning": "reuse"}))
+
+    def reasons(measured_m, busy, commanded_m=0.08):
+        for _ in range(3):
+            gate.observe(line(commanded_m), line(measured_m))
+            gate.watch(line(commanded_m), line(measured_m), busy)
+            assert gate.prune == (gate.reason == "steady")
+            yield gate.reason
+
+    assert list(reasons(0.08, False)) == ["steady"] * 3
+    assert list(reasons(0.08, True)) == ["gripping", "steady", "steady"]
+    assert list(reasons(0, False, commanded_m=0)) == ["still", "steady", "steady"]
+    assert list(reasons(0.01, False)) == ["lagging"] * 3
+    assert not make_gate(resolve({"pruning": "reuse", "gate": "paper"})).prune

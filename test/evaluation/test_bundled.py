@@ -16,6 +16,11 @@ def test_it_succeeds_with_pruning_at_the_defaults(adp):
     assert result["dropped_token_share"] >= 0.2
 
 
+def test_reuse_saves_three_times_as_much(adp):
+    result = adp("eval", "--episodes", 2, "--seed", 5000, "--pruning", "reuse", "--stress", "moved")
+    assert result["success_rate"] >= 0.875 and result["dropped_token_share"] > 0.63 and result["reaction_s"] < 0.8
+
+
 @pytest.mark.parametrize("setting", ["extra_latency_s:=0.3", "replan_steps:=8"])
 def test_it_succeeds_with_a_slow_model_or_in_open_loop(adp, setting):
     assert adp("eval", "--episodes", 2, "--seed", 5000, setting)["success_rate"] >= 0.8

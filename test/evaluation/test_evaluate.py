@@ -13,7 +13,9 @@ from adp_ros.control import Gate
 from adp_ros.control.action_space import FILE
 from adp_ros.evaluation import rollout
 from adp_ros.evaluation.outcomes import Outcome, summarise
+from adp_ros.evaluation.reaction import ReactionTimer
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.sim.camera import SensorNoise
 from adp_ros.sim.tasks import meant_by
 
 
@@ -100,6 +102,53 @@ def test_the_ablations_make_a_table_and_a_plot(adp, tmp_path, monkeypatch):
     assert costs == sorted(set(costs)) and costs[1] < rows["unpruned"]["llm_gflops"]
     assert rows["always pruned"]["pruned_share"] == 1
     assert rows["paper, reversed tokens"]["code"] == {"gate": "paper", "pruning": "reversed", "task": "cube"}
+
+
+def test_each_kind_of_call_takes_its_own_latency(adp, monkeypatch, capsys):
+    monkeypatch.setattr(rollout, "TIME_LIMIT_S", 2.0)
+
+    def result(gate, latency):
+        return adp(
+            "eval", "--task", "cube", "--episodes", 1, "--pruning", "reuse", "--gate", gate, "--latency", latency
+        )
+
+    full, pruned = (sum(result(gate, "250, 40 ms")["reasons"].values()) for gate in ("off", "guarded"))
+    assert full == 8 and 14 <= pruned < 20
+    assert all(10 < ms < 5000 for ms in result("guarded", "Measured")["latency_ms"].values())
+    for bad in ("fast", "1,2,3", "-1", "nan"):
+        assert main(["eval", "--latency", bad]) == 2 and "FULL,PRUNED" in capsys.readouterr().err
+
+
+def test_the_reaction_is_timed_from_the_move_to_the_turn():
+    def delay_s(to_m):
+        timer = ReactionTimer()
+        timer.moved(1.0, np.array([0.2, 0, 0]), np.array(to_m))
+        for now_s, velocity_m_s in [
+            (1.0, [0.1, 0]),
+            (1.1, [0, 0.01]),
+            (1.2, [0.1, 0.09]),
+            (1.3, [0, 0.1]),
+            (1.4, [0, 1]),
+        ]:
+            timer.tick(now_s, np.zeros(6), np.array([*velocity_m_s, 0, 0, 0, 0]))
+        return timer.delay_s
+
+    assert delay_s([0, 0.2, 0]) == pytest.approx(0.3) and delay_s([0.32, 0.01, 0]) is None
+
+
+def test_the_camera_has_noise_and_flicker_that_repeat_with_the_seed():
+    grey, noise = np.full((480, 640, 3), 150, np.uint8), SensorNoise(3, seed=1)
+    first, *others = [noise.add_to(grey).astype(float) for _ in range(40)]
+    assert first.std() == pytest.approx(3, abs=0.05) and (first - others[0]).std() == pytest.approx(3 * 2**0.5, abs=0.1)
+    assert np.std([frame.mean() for frame in others]) == pytest.approx(1.5, rel=0.4)
+    assert (SensorNoise(3, seed=1).add_to(grey) == first).all() and (SensorNoise(0, seed=1).add_to(grey) == grey).all()
+
+
+def test_what_the_simulator_cannot_judge_is_refused(tmp_path, capsys):
+    own = shutil.copytree(BUNDLED_POLICY, tmp_path / "own")
+    (own / FILE).write_text((own / FILE).read_text().replace("made_for: sim", "made_for: real"))
+    assert main(["eval", "--checkpoint", str(own)]) == 2 and "made for a real arm" in capsys.readouterr().err
+    assert main(["eval", "instruction:=take the cube off the plate"]) == 2 and "cannot score" in capsys.readouterr().err
 
 
 def test_the_periodic_control_spends_its_share_evenly():

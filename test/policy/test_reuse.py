@@ -10,6 +10,7 @@ from adp_ros.policy import Policy
 from adp_ros.policy.llama import READ_OUT
 from adp_ros.policy.pruning import refresh
 from adp_ros.policy.pruning.refresh import RefreshRule
+from adp_ros.policy.store import LayerStore
 
 TASK = "cube on plate"
 PROPRIO = np.zeros(8)
@@ -80,6 +81,17 @@ def test_the_attention_is_what_the_read_out_rows_paid(policy, views, monkeypatch
     session.predict(views[:1], TASK, PROPRIO)
     assert len(weights) == policy.shape.layers
     torch.testing.assert_close(session._method.attention, torch.cat(weights)[:, :, ::8].mean((0, 1, 2))[1:17])
+
+
+def test_stored_values_follow_the_drift_of_the_fresh_token_that_moved_least():
+    values, is_visual = torch.randn(1, 2, 7, 4), torch.tensor([0.0, 1, 1, 1, 1, 0, 0])[:, None]
+    rows, drift, before = torch.tensor([0, 1, 3, 5, 6]), 0.01 * torch.randn(1, 2, 1, 4), values.clone()
+    fresh = values[:, :, rows] + drift * is_visual[rows]
+    fresh[:, :, 2] += 5  # an object came into this one
+    store = LayerStore(rows, torch.zeros_like(values), values, torch.zeros(1), is_visual)
+    _, after = store.update(torch.zeros(1), fresh, fresh)
+    torch.testing.assert_close(after[:, :, [2, 4]], before[:, :, [2, 4]] + drift, atol=1e-4, rtol=0)
+    torch.testing.assert_close(after[:, :, rows], fresh)
 
 
 def test_a_new_instruction_a_reset_or_a_failed_call_empties_the_store(policy, views):

@@ -20,7 +20,8 @@ OWN_METHOD_KEEPS = (0.5, 0.25)
 # docs/check.md shows how these limits fared in closed loop.
 SHARE_OF_OWN_ERROR = 0.3
 SHARE_OF_CONSTANT_ERROR = 0.1  # so that a poor policy does not excuse any damage
-MIN_SPEED_UP = 1.03  # less is within the noise of timing
+MIN_SPEED_UP = 1.03  # less is not worth any deviation
+FOLDS = 8  # a row is faster only if it wins in each of these parts of the calls, which luck does once in 256
 
 Row = dict[str, Any]
 
@@ -48,7 +49,6 @@ def make_rows(all_settings: list[Settings], all_answers: list[Answers], ruler: R
     """Each setting's gate decided its calls, so a row's deviation is that of what the arm would have been sent."""
     reference = np.array(all_answers[0].actions)
     is_coarse = _is_coarse(reference)
-    reference_ms = _times_ms(all_answers[0])["mean_ms"]
     rows = []
     for settings, answers in zip(all_settings, all_answers, strict=True):
         actions = np.array(answers.actions)
@@ -68,8 +68,7 @@ def make_rows(all_settings: list[Settings], all_answers: list[Answers], ruler: R
             if chosen.any():
                 deviations.append(ruler.l1(actions[chosen], reference[chosen]))
                 row[f"{motion}_deviation"] = deviations[-1]
-        row |= _times_ms(answers)
-        row["speed_up"] = reference_ms / row["mean_ms"]
+        row |= _speed(answers, all_answers[0])
         row["safe"] = max(deviations) <= limit
         rows.append(row)
     return rows
@@ -88,12 +87,14 @@ def choose(rows: list[Row], quality: Quality) -> tuple[Row, str]:
         return reference, "Nothing is chosen, because the policy's own error is too large to judge a shortcut by."
     # A gate that never pruned these calls has shown nothing about its method.
     tried = [row for row in others if row["pruned_share"] > 0 or row["gate"] == "off"]
-    good = [row for row in tried if row["safe"] and row["speed_up"] >= MIN_SPEED_UP]
+    good = [row for row in tried if row["safe"] and row["faster"]]
     if not good:
-        return reference, f"Nothing is both safe and faster on this machine, so run it {name(reference)}."
-    best = min(good, key=lambda row: row["mean_ms"])
+        return reference, f"Nothing is both safe and clearly faster on this machine, so run it {name(reference)}."
+    fastest_ms = min(row["mean_ms"] for row in good)
+    as_fast = [row for row in good if row["mean_ms"] < MIN_SPEED_UP * fastest_ms]
+    best = min(as_fast, key=lambda row: row["deviation"])
     return best, (
-        f"Run it {name(best)}: that is the fastest safe row, {best['speed_up']:.2f} times as fast as the first, and "
+        f"Run it {name(best)}: no safe row is clearly faster. It is {best['speed_up']:.2f} times as fast as the first, and "
         f"it moves the actions by {best['deviation'] / quality['l1']:.0%} of the policy's own error."
     )
 
@@ -113,14 +114,29 @@ def _is_coarse(chunks: Array) -> Array:
     return is_coarse
 
 
-def _times_ms(answers: Answers) -> dict[str, float]:
-    """The median of the pruned calls, if there are any. The mean weighs both kinds' medians, so no stall enters it."""
+def _speed(answers: Answers, reference: Answers) -> Row:
+    """`median_ms` is that of the pruned calls, if there are any."""
     times_ms = np.array(answers.model_ms)
     is_pruned = np.array(answers.pruned)
-    median_ms = 0.0
+    reference_ms = np.array(reference.model_ms)
+    wins = []
+    for fold in range(min(FOLDS, len(times_ms))):
+        calls = slice(fold, None, FOLDS)
+        wins.append(_mean_ms(times_ms[calls], is_pruned[calls]) < np.median(reference_ms[calls]))
+    mean_ms = _mean_ms(times_ms, is_pruned)
+    speed_up = float(np.median(reference_ms)) / mean_ms
+    return {
+        "median_ms": float(np.median(times_ms[is_pruned] if is_pruned.any() else times_ms)),
+        "mean_ms": mean_ms,
+        "speed_up": speed_up,
+        "faster": speed_up >= MIN_SPEED_UP and sum(map(bool, wins)) == FOLDS,
+    }
+
+
+def _mean_ms(times_ms: Array, is_pruned: Array) -> float:
+    """The medians of full and pruned calls, each weighed by its share, so that no stall of the machine enters."""
     mean_ms = 0.0
-    for of_kind in (~is_pruned, is_pruned):
+    for of_kind in (is_pruned, ~is_pruned):
         if of_kind.any():
-            median_ms = float(np.median(times_ms[of_kind]))
-            mean_ms += float(of_kind.mean()) * median_ms
-    return {"median_ms": median_ms, "mean_ms": mean_ms}
+            mean_ms += float(of_kind.mean() * np.median(times_ms[of_kind]))
+    return mean_ms
