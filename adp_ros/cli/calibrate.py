@@ -53,6 +53,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     model = empty_model(read_shape(checkpoint))
     inputs = _llama_inputs(checkpoint.folder, settings, options.data, options.frames)
     gc.collect()  # the policy must be gone, for a small GPU to have room
+    torch.cuda.empty_cache()
 
     read = weight_reader(checkpoint, model, device)
     layers = fit_layers(model.shape, read, rounded_weights(model, PRECISIONS["int4"]), inputs, device)

@@ -83,7 +83,10 @@ def write_calibration(path: Path, checkpoint: Checkpoint, layers: Iterable[Matri
             tensors |= {f"{name}.{part}": tensor for part, tensor in matrix._asdict().items()}
     unfinished = path.with_name(f".{path.name}.unfinished")
     try:
+        unfinished.touch()
+        usual_mode = unfinished.stat().st_mode
         save_file(tensors, unfinished, {FORMAT_KEY: str(FORMAT), "weights": _identify_llama(checkpoint)})
+        unfinished.chmod(usual_mode)  # safetensors would let no other user read it
         sync(unfinished)
         unfinished.replace(path)
     except SafetensorError as error:

@@ -89,7 +89,7 @@ def round_for_inputs(weight: Tensor, moments: Tensor) -> Int4Matrix:
     importance = moments.diagonal()
     scales, zeros = _best_grids(_grouped(weight.float()), _grouped(importance[None]))
     order = importance.argsort(descending=True)
-    spread = _error_spread(moments[order[:, None], order])
+    spread = _error_spread(moments[order][:, order])
 
     columns = weight.T[order].float()
     levels = torch.empty(columns.shape, dtype=torch.uint8, device=weight.device)

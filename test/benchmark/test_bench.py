@@ -1,6 +1,5 @@
 """The benchmark's bookkeeping, and the savings that can be counted. No test here reads a speed."""
 
-from dataclasses import replace
 from itertools import product
 from unittest import mock
 
@@ -16,7 +15,6 @@ from adp_ros.benchmark.flops import counted_flops
 from adp_ros.benchmark.stock import Stock
 from adp_ros.cli.bench import describe
 from adp_ros.cli.main import main
-from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.engine import CompiledEngine
 from adp_ros.policy.head import Head
 from adp_ros.policy.llama import rotary_table
@@ -24,7 +22,7 @@ from adp_ros.policy.pruning.adp import Adp
 from adp_ros.policy.pruning.controls import Reversed
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.text import Text
-from adp_ros.policy.weights import empty_model, read_shape, stored_tensors
+from adp_ros.policy.weights import empty_model, stored_tensors
 
 VARIANTS = {"stock", "stock_pruned", "full", "pruned"}
 
@@ -135,11 +133,6 @@ def test_the_formula_is_torchs_count_less_one_attention_product(sequence):
     with FlopCounterMode(display=False) as counter:
         layer(x, rotary_table(SHAPE_7B, sequence, x.device))
     assert counter.get_total_flops() == SHAPE_7B.llm_flops(sequence) // 32 + 2 * sequence**2 * 4096
-
-
-@pytest.mark.slow
-def test_the_7b_shape_is_the_public_one(oracle_checkpoint):
-    assert replace(read_shape(Checkpoint(oracle_checkpoint("wide"))), layers=32) == SHAPE_7B
 
 
 class Operators(TorchDispatchMode):

@@ -142,6 +142,8 @@ def test_calibrate_command_from_episodes_to_a_closer_policy(adp, tmp_path, capsy
     arguments = ["calibrate", str(tmp_path / "démos"), "--out", str(out), "--compute", "cpu"]
     assert adp(*arguments, "--frames", 5)["frames"] == 5
     assert list(out.parent.iterdir()) == [out]
+    (tmp_path / "usual").touch()
+    assert out.stat().st_mode == (tmp_path / "usual").stat().st_mode
 
     episode = read_dataset(tmp_path / "démos")[0]
     call = (list(episode.frames())[1], episode.instruction, episode.proprio[1])  # not one of the five

@@ -1,6 +1,7 @@
 """Our forward pass against the outputs of the official code."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,7 +10,10 @@ import torch
 
 from adp_ros.cli.main import main
 from adp_ros.policy import Policy, pruning
+from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.preprocess import preprocess
+from adp_ros.policy.shape import SHAPE_7B
+from adp_ros.policy.weights import read_shape
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +33,21 @@ def test_every_case(shared, oracle_checkpoint, variant):
     policy = Policy.load(oracle_checkpoint(variant), "cpu", "float32")
     for case in cases(shared, variant):
         assert policy.text.token_ids(case["instruction"]) == [*case["token_ids"], 2]
-        for suffix, tolerance in ((".224.png", 2e-5), (".png", 1e-3)):
+        tolerances = {".224.png": 2e-5, ".png": 1e-3}
+        if variant == "wide" and case["kept"] is None:  # its pruned twin takes the raw frames through the same weights
+            del tolerances[".png"]
+        for suffix, tolerance in tolerances.items():
             images = [read(shared, name, suffix) for name in case["images"]]
             out = policy.predict(
                 images, *(case[k] for k in ("instruction", "proprio", "keep", "view_weights", "center_crop"))
             )
             assert np.abs(out.actions - case["actions"]).max() < tolerance, case["name"]
             assert out.kept == case["kept"], case["name"]
+
+
+def test_the_7b_shape_is_the_public_one(oracle_checkpoint):
+    """Here, so that no second test worker has to make the 3 GB checkpoint."""
+    assert replace(read_shape(Checkpoint(oracle_checkpoint("wide"))), layers=32) == SHAPE_7B
 
 
 def test_scores(shared, oracle_checkpoint):
