@@ -20,6 +20,7 @@ from adp_ros.datasets.labels import UNREADABLE, Label
 from adp_ros.errors import AdpError
 
 CACHE_FILE = ".review_cache"  # in the data set
+COLUMNS = "key PRIMARY KEY, code, summary, actions, strip"
 
 
 class EpisodeSummary(BaseModel):
@@ -102,15 +103,19 @@ class ReviewCache:
         self._reviews: dict[str, EpisodeReview] = {}
         self._summaries: dict[str, EpisodeSummary] = {}
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        with suppress(sqlite3.Error):
+        try:
             if dataset:
                 self._database = sqlite3.connect(dataset / CACHE_FILE, isolation_level=None, check_same_thread=False)
             self._database.execute("PRAGMA synchronous = OFF")
-            self._database.execute(
-                "CREATE TABLE IF NOT EXISTS reviews (key PRIMARY KEY, code, summary, actions, strip)"
-            )
+            self._database.execute(f"CREATE TABLE IF NOT EXISTS reviews ({COLUMNS})")
             rows = self._database.execute("SELECT key, summary FROM reviews WHERE code = ?", [_code_digest()])
             self._summaries = {key: EpisodeSummary.model_validate_json(summary) for key, summary in rows}
+        except sqlite3.OperationalError:  # It is read-only, or in use.
+            pass
+        except sqlite3.DatabaseError:  # It is damaged, so the next review begins a new one.
+            if dataset:
+                with suppress(OSError):
+                    (dataset / CACHE_FILE).unlink()
 
     def summary(self, key: str) -> EpisodeSummary | None:
         return self._summaries.get(key)

@@ -105,6 +105,7 @@ def test_info_reads_only_what_has_changed_and_survives_a_damaged_cache(demos, ad
     assert adp("dataset", "info", demos) == first and not read
     (demos / ".review_cache").write_bytes(b"no database" * 100)
     assert adp("dataset", "info", demos) == first and len(read) == 3
+    adp("dataset", "info", demos)
     read.clear()
     adp("dataset", "relabel", demos, "0", "--outcome", "failure")
     os.truncate(next((demos / "episode_000002").glob("*.mcap")), 2000)
