@@ -1,7 +1,7 @@
 """Record what a supervisor would: `python tools/record_corrections.py CHECKPOINT DIR [COUNT]`.
 
 The policy plays the cube task in the simulator. Where it is about to miss its grasp, the scripted operator takes over,
-and what follows is saved in DIR as a correction. Run it with test/support on PYTHONPATH.
+and what follows is saved in DIR as a correction, until DIR has COUNT. Run it with test/support on PYTHONPATH.
 """
 
 import sys
@@ -14,6 +14,7 @@ from demos import Tape, demonstrate, drive
 
 from adp_ros import jpeg
 from adp_ros.control.poses import proprio
+from adp_ros.datasets import episodes
 from adp_ros.policy import Policy
 from adp_ros.sim import expert, tasks
 from adp_ros.sim.camera import SimCamera
@@ -45,21 +46,23 @@ def misses_its_grasp(policy, camera, world):
 
 def main(checkpoint, folder, wanted=30):
     policy = Policy.load(checkpoint, "cpu")
-    saved = 0
+    earlier = episodes.saved(Path(folder))
+    saved = len(earlier)
+    first_seed = episodes.about(earlier[-1])["seed"] + 1 if earlier else FIRST_SEED
     with closing(SimCamera()) as camera:
 
         def draw(world):
             return jpeg.encode(camera.render(world.data.qpos))
 
-        for seed in count(FIRST_SEED):
+        for seed in count(first_seed):
+            if saved >= int(wanted):
+                return
             world = World()
             tasks.CUBE.arrange(world, seed)
             if misses_its_grasp(policy, camera, world):
                 demonstrate(Tape(Path(folder)), seed, ScriptedOperator(seed).act, draw, world)
                 saved += 1
             print(f"{saved} corrections in {seed - FIRST_SEED + 1} tries", flush=True)
-            if saved == int(wanted):
-                return
 
 
 if __name__ == "__main__":
