@@ -103,9 +103,9 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
         return space
     if not settings.is_simulated:
         _check_for_real_arm(settings, space, own_space)
-    if space.arm and space.arm != arm_name(settings.arm):
+    if space.arm and space.arm != arm_name(settings.arm_label):
         raise AdpError(
-            f"The action space is for the arm {space.arm}, and arm:={settings.arm} has another base frame. "
+            f"The action space is for the arm {space.arm}, and {settings.arm_label} has another base frame. "
             "Use a checkpoint and an action space for this arm, or watch this one with dry_run:=true."
         )
     return space
@@ -136,7 +136,7 @@ def _check_for_real_arm(settings: Settings, space: ActionSpace, own_space: Actio
         place = settings.action_space or f"the {FILE} in the checkpoint"
         raise AdpError(
             "The action space does not say which arm the checkpoint was trained on, and arms differ in their "
-            f"base frames. If it was this one, add the line `arm: {arm_name(settings.arm)}` to {place}."
+            f"base frames. If it was this one, add the line `arm: {arm_name(settings.arm_label)}` to {place}."
         )
 
 
@@ -157,4 +157,5 @@ def _make_limits(settings: Settings, arm: ArmInfo) -> Limits:
         low_m=np.array(low_m),
         high_m=np.array(high_m),
         chain=Chain(arm.urdf) if arm.urdf else None,
+        top_speeds=arm.top_speeds,
     )

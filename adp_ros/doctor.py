@@ -17,12 +17,14 @@ from typing import Any
 from adp_ros.arms import jaco2_sdk
 from adp_ros.arms.jaco2 import Jaco2Arm
 from adp_ros.arms.opening import open_arm
+from adp_ros.control.poses import is_near_proprio_jump
 from adp_ros.control.stops import STOPS
 from adp_ros.errors import AdpError
 from adp_ros.plugins import ARMS
 from adp_ros.ros import decode, supervisor, topics
 from adp_ros.ros.client import connected
-from adp_ros.settings import Settings
+from adp_ros.settings import SPECS, Settings
+from adp_ros.settings.reading import KINOVA_LIMITS, OF_ROS_ARM
 
 UDEV_FOLDERS = [Path("/etc/udev/rules.d"), Path("/usr/lib/udev/rules.d"), Path("/lib/udev/rules.d")]
 UDEV_RULE = 'SUBSYSTEM=="usb", ATTR{idVendor}=="22cd", MODE:="666"'
@@ -68,21 +70,25 @@ def semaphore(_: Settings) -> str:
 
 def arm(settings: Settings) -> str:
     if settings.is_simulated:
-        return "simulated; give arm:=jaco2 or arm:=kortex to check a real one"
+        return "simulated; give arm:=jaco2, kortex or ros to check a real one"
     with closing(open_arm(settings)) as connected_arm:
         info = connected_arm.info
-        x, y, z = connected_arm.read().pose[:3]
+        pose = connected_arm.read().pose
     if info.needs:
         raise AdpError(f"Found a {info.model}. {info.needs}")
     speed_m_s, turn_rad_s = info.top_speeds
-    return (
-        f"a {info.model} at x {x:.3f}, y {y:.3f}, z {z:.3f} m, good for {speed_m_s:.2f} m/s and {turn_rad_s:.2f} rad/s"
-    )
+    x, y, z = pose[:3]
+    place = f"at x {x:.3f}, y {y:.3f}, z {z:.3f} m"
+    found = f"a {info.model} {place}, good for {speed_m_s:.2f} m/s and {turn_rad_s:.2f} rad/s"
+    if settings.arm == "ros" and is_near_proprio_jump(pose):
+        return f"{found}. Near this pose, proprio's rotation jumps: turn tool_offset by 1.571 rad about z"
+    return found
 
 
 def dds(settings: Settings) -> str:
     no_cameras = replace(settings, camera=None, camera_topic=None, wrist_camera=None, wrist_camera_topic=None)
-    rate_hz = _frame_rates_hz(replace(no_cameras, arm="sim"), ["driver", "camera"], ["scene"])["scene"]
+    simulated: dict[str, Any] = {name: SPECS[name].default for name in ("arm", *OF_ROS_ARM, *KINOVA_LIMITS)}
+    rate_hz = _frame_rates_hz(replace(no_cameras, **simulated), ["driver", "camera"], ["scene"])["scene"]
     if rate_hz < MIN_CAMERA_HZ:
         raise AdpError(
             f"Only {rate_hz:.0f} of 30 frames a second crossed between two nodes. Check that loopback is up and open."

@@ -92,6 +92,7 @@ ARMS = Registry(
         "sim": "adp_ros.arms.sim:SimArm",
         "jaco2": "adp_ros.arms.jaco2:Jaco2Arm",
         "kortex": "adp_ros.arms.kortex:KortexArm",
+        "ros": "adp_ros.ros.arm.arm:RosArm",
     },
 )
 TASKS = Registry(

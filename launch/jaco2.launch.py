@@ -1,5 +1,6 @@
 """ros2 launch adp_ros jaco2.launch.py [name:=value ...]"""
 
+import posixpath
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from adp_ros.settings import SPECS, Settings, resolve
 from adp_ros.settings.params_file import is_near
 
 STATE_PUBLISHER = "robot_state_publisher"
+OF_LAUNCH_ROS = ("ros_namespace", "ros_remaps", "global_params")  # where it keeps what a parent has pushed or set
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -25,12 +27,16 @@ def generate_launch_description() -> LaunchDescription:
 
 
 def nodes(context: LaunchContext) -> list[Node]:
-    settings = resolve({name: value for name, value in context.launch_configurations.items() if meant_for_us(name)})
+    configurations = context.launch_configurations
+    given = {name: value for name, value in configurations.items() if meant_for_us(name)}
+    if pushed := configurations.get("ros_namespace"):  # by PushRosNamespace; as for any node, an absolute name wins
+        given["namespace"] = posixpath.join(pushed, given.get("namespace") or Settings.namespace.lstrip("/"))
+    settings = resolve(given)
     roles.check_launch(settings)
     python = launching.find_python("torch" if settings.has_model else roles.ROBOT_MODULE)
     names = roles.nodes(settings)
     actions = [our_node(name, python, settings) for name in names]
-    has_urdf = "driver" in names and settings.arm != "kortex"  # a Gen3's is in Kinova's own package
+    has_urdf = "driver" in names and settings.arm not in ("kortex", "ros")  # theirs are in their own packages
     if has_urdf and is_installed(STATE_PUBLISHER):
         actions.append(state_publisher(python, settings))
     return actions
@@ -75,7 +81,9 @@ def is_installed(package: str) -> bool:
 def meant_for_us(name: str) -> bool:
     """A launch file that includes this one passes down its own arguments; of those, only near misses are typos."""
     launched_directly = any(Path(word).name in (Path(__file__).name, "teleop.launch.py") for word in sys.argv)
-    return name.isidentifier() and (launched_directly or is_near(name, SPECS))
+    if name in OF_LAUNCH_ROS or not name.isidentifier():
+        return False
+    return launched_directly or name == "use_sim_time" or is_near(name, SPECS)
 
 
 def end_all(event: Any, context: LaunchContext) -> list[Shutdown]:

@@ -13,6 +13,9 @@ from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError, unknown
 from adp_ros.settings import Settings
 
+FINGER_STROKE_RAD = np.radians(80)  # Every gripper is reported on this scale, a Jaco2's, from wide open to closed.
+BLIND_FAULTS = ("no_pose", "stale_pose")  # These last until the arm can be read again.
+
 
 class ArmFault(AdpError):
     """The arm has stopped following us, which latches a stop.
@@ -49,6 +52,7 @@ class Arm(ABC):
 
     info: ArmInfo  # set it in `__init__`
     period_s = TICK_S  # how often `send` and `read` are called
+    is_paced = True  # If not, `send` is called as soon as there is a new command.
     # Where each axis of the base frame points, in the words that `adp bringup` uses for its check.
     axis_directions: Mapping[str, str] = {
         "x": "along the base frame's x",
@@ -79,6 +83,10 @@ class Arm(ABC):
     @abstractmethod
     def close(self) -> None:
         """Disconnect."""
+
+    def rescue(self) -> None:
+        """Halt an arm that an earlier process left moving."""
+        self.halt()
 
     def initialise(self) -> None:
         """The firmware's own homing, outside all our limits. Only `adp bringup` calls it, on the user's word."""

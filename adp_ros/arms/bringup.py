@@ -46,6 +46,8 @@ def check_axes(arm: Arm, settings: Settings, ask: Ask) -> None:
     """Each move is judged twice: by the arm's own report, and by the user, who sees what no report can."""
     for axis in CHECK_ORDER:
         _check_axis(arm, settings, ask, axis)
+    if not arm.info.has_gripper:
+        return
     ask("The gripper will close, and open again. Keep clear of it, and press Enter: ")
     closed_rad = jog(arm, settings, np.zeros(6), gripper_open=False).fingers_rad
     opened_rad = jog(arm, settings, np.zeros(6), gripper_open=True).fingers_rad

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from adp_ros.arms.address import numeric_address
-from adp_ros.arms.base import Arm, ArmFault, Hardware, finite
+from adp_ros.arms.base import FINGER_STROKE_RAD, Arm, ArmFault, Hardware, finite
 from adp_ros.control.poses import ArmInfo, ArmState, Array
 from adp_ros.errors import AdpError
 from adp_ros.settings import Settings
@@ -39,7 +39,6 @@ OTHER_STATES = {
     8: "It is playing a sequence. Stop that in its web app, then start.",
     10: "It is releasing its brakes. Wait until it is ready, then start.",
 }
-FINGERS_CLOSED_RAD = np.radians(80)  # a Jaco2's, so that proprio means the same on both
 # The gripper's one driven joint in kortex_description, and the angle that ros2_kortex reports for either when closed.
 GEN3_GRIPPER_JOINT = "robotiq_85_left_knuckle_joint"
 LITE_GRIPPER_JOINT = "right_finger_bottom_joint"
@@ -76,7 +75,7 @@ class KortexArm(Arm):
         self._messages = Base_pb2
         self._options = _send_options(CALL_TIMEOUT_MS)
         self._feedback_options = _send_options(FEEDBACK_TIMEOUT_MS)
-        self._open_share = settings.gripper_open_rad / FINGERS_CLOSED_RAD
+        self._open_share = settings.gripper_open_rad / FINGER_STROKE_RAD
         self._gripper_open: bool | None = None
         self._in_control = False
         self._transports: list[Any] = []
@@ -124,7 +123,7 @@ class KortexArm(Arm):
         return ArmState(
             np.concatenate([position_m, rotation.as_rotvec()]),
             np.append(np.radians(joints_deg), closed_share * GRIPPER_JOINT_CLOSED_RAD),
-            np.full(2, closed_share * FINGERS_CLOSED_RAD),
+            np.full(2, closed_share * FINGER_STROKE_RAD),
         )
 
     def engage(self) -> None:

@@ -11,7 +11,7 @@ import time
 from multiprocessing.connection import Connection, Pipe
 
 from adp_ros.arms import sdk_process
-from adp_ros.arms.base import Arm, ArmFault
+from adp_ros.arms.base import BLIND_FAULTS, Arm, ArmFault
 from adp_ros.arms.lock import lock_arm
 from adp_ros.control.poses import ArmState, Array
 from adp_ros.errors import AdpError
@@ -29,7 +29,7 @@ STANDARD_ERROR = 2
 
 
 class RemoteArm(Arm):
-    """`read` raises each fault once, and for as long as the connection is down. `send` does nothing unless engaged."""
+    """`read` raises each fault once, and for as long as it has no pose. `send` does nothing unless engaged."""
 
     def __init__(self, settings: Settings) -> None:
         """Locks the arm, and connects without taking control."""
@@ -38,6 +38,7 @@ class RemoteArm(Arm):
         self._hardware = kind.hardware(settings)
         self._environment = os.environ | self._hardware.environment
         self._state: ArmState | None = None  # None while the connection is down
+        self._blindness: tuple[str, str] | None = None  # the reason and the message, while the arm cannot be read
         self._engaged = False
         self._lost_because = ""
         self._phase = sdk_process.CONNECTING
@@ -60,6 +61,8 @@ class RemoteArm(Arm):
             raise self._faults.get()
         if state is None:
             raise ArmFault("arm_lost", self._lost_because)
+        if blindness := self._blindness:
+            raise ArmFault(*blindness)
         return state
 
     def engage(self) -> None:
@@ -168,6 +171,7 @@ class RemoteArm(Arm):
             heard_s = time.monotonic()
             if kind == "state":
                 self._state = value
+                self._blindness = None
             elif kind == "phase":
                 self._phase = sdk_process.Phase(*value)
             elif kind == "connected":
@@ -181,13 +185,18 @@ class RemoteArm(Arm):
             elif kind == "done":
                 self._answers.put(value)
             elif kind == "fault":
-                reason, message = value
-                self._engaged = False
-                self._faults.put(ArmFault(reason, message))
-                self._answers.put(message or reason)
+                self._on_fault(*value)
             elif kind == "lost":
                 return str(value) or "The connection failed."
         return "The link is closed."
+
+    def _on_fault(self, reason: str, message: str) -> None:
+        self._engaged = False
+        if self._blindness is None:  # or it is the same fault again
+            self._faults.put(ArmFault(reason, message))
+        if reason in BLIND_FAULTS:
+            self._blindness = (reason, message)
+        self._answers.put(message or reason)
 
 
 def _describe_exit(code: int) -> str:

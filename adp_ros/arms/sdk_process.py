@@ -1,7 +1,7 @@
 """The process in which a real arm's SDK runs: `python -m adp_ros.arms.sdk_process SOCKET`.
 
-Its one thread makes every call, at the arm's own pace, always with the newest command. It halts the arm when commands
-stop coming or the driver goes away, and dies if a call hangs. remote.py is the other end.
+Its one thread makes every call, at any pace that the arm needs, always with the newest command. It halts the arm when
+commands stop coming or the driver goes away, and dies if a call hangs. remote.py is the other end.
 It inherits the arm's lock as an open descriptor, and so holds it until it ends.
 """
 
@@ -45,31 +45,33 @@ class SdkProcess:
         self._arm = arm
         self._driver = driver
         self._command: tuple[float, Array, bool | None] | None = None  # with its time; None unless engaged
+        self._due_s = time.monotonic()
 
     def run(self) -> None:
         period_s = self._arm.period_s
-        due_s = time.monotonic()
         may_skip_read = False
         while True:
             signal.setitimer(signal.ITIMER_REAL, TICK_LIMIT_S)
             try:
                 self._serve_requests()
-                wait_s = due_s - time.monotonic()
+                wait_s = self._due_s - time.monotonic()
                 if wait_s > SLEPT_S:
                     self._driver.poll(wait_s - SLEPT_S)
                     continue
                 time.sleep(max(wait_s, 0))
                 started_s = time.monotonic()
-                if started_s - due_s >= MAX_LATE_SHARE * period_s:
-                    due_s = started_s
-                due_s += period_s
+                if started_s - self._due_s >= MAX_LATE_SHARE * period_s:
+                    self._due_s = started_s
+                self._due_s += period_s
+                if self._command is not None and not self._arm.is_paced:
+                    self._due_s += period_s  # The next command should come first.
                 self._send(started_s)
                 if may_skip_read:  # on a slow connection, commands come first
                     may_skip_read = False
                 else:
                     self._serve_requests()  # a halt does not wait for the read
                     self._driver.send(("state", checked_state(self._arm)))
-                    may_skip_read = time.monotonic() > due_s
+                    may_skip_read = time.monotonic() > self._due_s
             except ArmFault as fault:
                 if fault.reason == "arm_lost":
                     raise
@@ -105,6 +107,8 @@ class SdkProcess:
         if request == "move":
             if self._command is not None:
                 self._command = value
+                if not self._arm.is_paced:
+                    self._due_s = time.monotonic()
         elif request == "halt":
             self.halt()
         else:
@@ -158,7 +162,7 @@ def main(driver: Connection) -> None:
             arm = ARMS.load(settings.arm)(settings)
             at_exit.callback(arm.close)
             if was_left_moving:  # by an SDK process that died
-                arm.halt()
+                arm.rescue()
             if not isinstance(getattr(arm, "info", None), ArmInfo):
                 raise AdpError(f"{type(arm).__name__} has no `info`. Set it to an ArmInfo in `__init__`.")
             for thread_id in os.listdir("/proc/self/task"):  # the SDK's too

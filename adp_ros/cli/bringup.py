@@ -3,6 +3,7 @@
 import argparse
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ import yaml
 
 from adp_ros.cli.options import add_settings, path_option, read_settings
 from adp_ros.errors import AdpError
+from adp_ros.settings import SPECS
 
-CARRIED = ("arm", "sdk", "address", "table_z_m", "gripper_open_rad")  # settings that the saved file repeats
+# The saved file repeats these settings.
+CARRIED = ("arm", "sdk", "address", "arm_profile", "command_topic", "pose_topic", "table_z_m", "gripper_open_rad")
+CARRIED_FOR_ROS = ("discovery", "namespace")  # by which its topics were found
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +31,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = read_settings(options)
     out = options.out
     if settings.is_simulated or settings.dry_run:
-        raise AdpError("This moves a real arm. Give arm:=jaco2, arm:=kortex or your own, without dry_run.")
+        raise AdpError("This moves a real arm. Give arm:=jaco2, kortex, ros or your own, without dry_run.")
     if not sys.stdin.isatty():
         raise AdpError("This moves the arm on your word, so it needs a terminal. Run it in one.")
     try:
@@ -39,7 +43,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from adp_ros.arms import bringup
     from adp_ros.arms.opening import open_arm
 
-    with closing(open_arm(settings)) as arm:
+    with closing(open_arm(replace(settings, workspace=None))) as arm:  # an old one must not bound the new
+        if arm.info.needs and settings.arm == "ros":
+            raise AdpError(arm.info.needs)
         _say(f"Connected to a {arm.info.model}. Keep a hand on its power switch. Ctrl-C stops and leaves.")
         if arm.info.needs or options.firmware_home:
             bringup.home_firmware(arm, _ask)
@@ -48,7 +54,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         workspace_m, start_pose = bringup.teach(arm, settings, _ask, _say)
     taught = {"workspace": workspace_m.round(4).tolist(), "start_pose": start_pose.round(4).tolist()}
     with out.open("x", encoding="utf-8") as file:
-        carried = {name: value for name, value in settings.values().items() if name in CARRIED and value}
+        names = CARRIED + CARRIED_FOR_ROS if settings.arm == "ros" else CARRIED
+        carried = {name: getattr(settings, name) for name in names if getattr(settings, name) != SPECS[name].default}
         yaml.safe_dump(carried | taught, file, sort_keys=False, default_flow_style=None, allow_unicode=True)
     return {"params_file": str(out)} | taught
 

@@ -18,9 +18,9 @@ def plausible_gripper(shares_open: Array) -> Array:
     return (shares_open >= -1) & (shares_open <= 2)
 
 
-def too_fast_to_believe(twists: Array) -> bool:
+def too_fast_to_believe(twists: Array, top_speeds: tuple[float, float] = TOP_SPEEDS) -> bool:
     """Whether any of these twists is so far beyond the arm that its units must be wrong."""
-    return bool((lengths(twists) > WRONG_UNITS * np.array(TOP_SPEEDS)).any())
+    return bool((lengths(twists) > WRONG_UNITS * np.maximum(top_speeds, TOP_SPEEDS)).any())
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,13 @@ class Limits:
     low_m: Array  # the workspace's corners, in the base frame
     high_m: Array
     chain: Chain | None
+    top_speeds: tuple[float, float] = TOP_SPEEDS  # the arm's
 
     def plausible(self, actions: Array) -> bool:
         """Whether these rows of twist and gripper can be in our units at all."""
         if np.abs(actions).max() > ABSURD_VALUE:  # This keeps the squares below from overflowing.
             return False
-        if too_fast_to_believe(actions[:, :6]):
+        if too_fast_to_believe(actions[:, :6], self.top_speeds):
             return False
         return bool(plausible_gripper(actions[:, 6]).all())
 

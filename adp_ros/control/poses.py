@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 Array: TypeAlias = NDArray[Any]
 PROPRIO_VALUES = 8  # a pose, then two fingers
-TOP_SPEEDS = (0.2, 1.07)  # a Jaco2's, in m/s and rad/s. We drive no arm faster.
+JUMP_SHARE = 0.3
+TOP_SPEEDS = (0.2, 1.07)  # a Jaco2's, in m/s and rad/s. Another arm may state its own.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class ArmInfo:
     top_speeds: tuple[float, float] = TOP_SPEEDS
     falls_short: bool = False  # ignores slow commands, and delivers less than the rest
     needs: str = ""  # what must happen before it can move
+    has_gripper: bool = True
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,18 @@ def difference(target: Array, pose: Array) -> Array:
     """The twist that takes `pose` to `target` in one second, the short way round. Both may be rows of poses."""
     rotation = Rotation.from_rotvec(target[..., 3:]) * Rotation.from_rotvec(pose[..., 3:]).inv()
     return np.concatenate([target[..., :3] - pose[..., :3], rotation.as_rotvec()], axis=-1)
+
+
+def compose(frame: Array, pose: Array) -> Array:
+    """`pose` is given in `frame`. Returns it in the frame that `frame` itself is given in."""
+    rotation = Rotation.from_rotvec(frame[3:])
+    orientation = rotation * Rotation.from_rotvec(pose[3:])
+    return np.concatenate([frame[:3] + rotation.apply(pose[:3]), orientation.as_rotvec()])
+
+
+def invert(pose: Array) -> Array:
+    """The outer frame, as seen from the pose."""
+    return np.concatenate([-Rotation.from_rotvec(-pose[3:]).apply(pose[:3]), -pose[3:]])
 
 
 def lengths(twists: Array) -> Array:
@@ -76,3 +90,8 @@ def proprio(pose: Array, fingers_rad: Array) -> Array:
     if rotation[0] < 0:
         rotation = rotation * (1 - 2 * np.pi / np.linalg.norm(rotation))
     return np.concatenate([pose[:3], rotation, fingers_rad])
+
+
+def is_near_proprio_jump(pose: Array) -> bool:
+    """Whether a small turn of the tool could change the sign of that x component."""
+    return bool(abs(pose[3]) <= JUMP_SHARE * np.linalg.norm(pose[3:]))

@@ -2,8 +2,10 @@
 
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +23,8 @@ from adp_ros.errors import AdpError
 from adp_ros.nodes.task_server import TaskServer
 from adp_ros.nodes.workcell import make_workcell
 from adp_ros.processes import take_real_time
-from adp_ros.ros import decode, discovery, encode, link, roles, topics
+from adp_ros.ros import decode, discovery, encode, launching, link, roles, topics
+from adp_ros.ros.arm.backstop import Backstop
 from adp_ros.ros.node import HEARTBEAT_S, UNRELIABLE, GraphNode
 from adp_ros.ros.service import offer
 from adp_ros.ros.stop_socket import StopSocket
@@ -36,7 +39,8 @@ class Driver(GraphNode):
         super().__init__("driver")
         settings = self.settings
         roles.check_ready_to_run(settings)
-        self._arm = open_arm(settings)
+        self._arm = open_arm(replace(settings, remap_rules=launching.remap_rules(sys.argv)))
+        self._backstop = Backstop(self, settings, self._arm.info.base_frame)
         self._workcell = make_workcell(self, self._arm)
         self._controller = make_controller(settings, self._arm.info)
         self._tasks = TaskServer(self, self._controller, self._workcell)
@@ -119,6 +123,8 @@ class Driver(GraphNode):
         try:
             state = self._arm.read()
         except ArmFault as fault:
+            if fault.reason == "arm_lost":
+                self._backstop.arm_is_lost()
             self._fault_detail = str(fault)
             controller.stop(fault.reason)
             self._act_on_changes()
@@ -241,6 +247,7 @@ class Driver(GraphNode):
         self._controller.check_start()
         if not self.settings.dry_run:
             self._arm.engage()
+            self._backstop.arm_may_move()
         self._controller.start(time.time())
         self._fault_detail = ""
 

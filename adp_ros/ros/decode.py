@@ -40,8 +40,12 @@ def position_and_quaternion(message: Any) -> list[float]:
 
 def pose(message: Any) -> Array:
     """A position and a rotation vector."""
-    values = position_and_quaternion(message)
-    return np.array([*values[:3], *Rotation.from_quat(values[3:]).as_rotvec()])
+    return pose_of(message.pose.position, message.pose.orientation)
+
+
+def pose_of(position: Any, quaternion: Any) -> Array:
+    rotation = Rotation.from_quat([*_xyz(quaternion), quaternion.w])
+    return np.array([*_xyz(position), *rotation.as_rotvec()])
 
 
 def fingers_rad(joint_state: Any) -> Array:

@@ -63,6 +63,14 @@ def terminal_advice(settings: Settings) -> str:
     return f"Other ROS programs, a camera's driver too, see the graph after: export {variable}={shlex.quote(value)}"
 
 
+def advice_for_hidden_topics(settings: Settings) -> str:
+    """What to set if another program's topics cannot be seen."""
+    shell = "export the arm's own RMW_IMPLEMENTATION and ROS_DOMAIN_ID"
+    if settings.discovery == "environment":
+        return f"If it runs already, {shell}."
+    return f"If it runs on another machine or under Cyclone, add discovery:=environment and {shell}."
+
+
 def _middleware() -> str:
     """Such as fastrtps or cyclonedds."""
     name = os.environ.get("RMW_IMPLEMENTATION") or "rmw_fastrtps_cpp"

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from adp_ros.errors import AdpError
@@ -30,6 +31,12 @@ def parameter_arguments(settings: Settings) -> list[str]:
         if is_wanted and value is not None and name != "params_file":
             words += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
     return words
+
+
+def remap_rules(arguments: list[str]) -> tuple[str, ...]:
+    """Of a node's command line, those for topics and services."""
+    rules = [rule for option, rule in pairwise(arguments) if option in ("-r", "--remap")]
+    return tuple(rule for rule in rules if not rule.startswith("__"))
 
 
 def environment(settings: Settings, shared_memory: bool = False) -> dict[str, str]:

@@ -15,6 +15,7 @@ from std_msgs.msg import Header
 
 from adp_ros.ros import decode, encode, topics
 from adp_ros.settings import SPECS, resolve
+from adp_ros.settings.params_file import check_wall_clock
 
 HEARTBEAT_S = 0.04
 HEALTH_S = 1.0
@@ -28,6 +29,7 @@ class GraphNode(Node):
         super().__init__(name)
         self.done = False
         self.failure: Exception | None = None
+        check_wall_clock("use_sim_time", self.get_parameter("use_sim_time").value)
         given = {key: parameter.value for key, parameter in self._parameter_overrides.items() if key in SPECS}
         self.settings = resolve(given)
         for key, value in self.settings.values().items():  # so that `ros2 param` shows them
@@ -67,7 +69,7 @@ class GraphNode(Node):
             self._timings.publish(encode.to_report(stamp, node, "", values))
 
     def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
-        """A timer that neither a clock change nor `use_sim_time` can stall. It skips missed periods."""
+        """A timer that no change of the clock can stall. It skips missed periods."""
         return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def send_heartbeats(self, get_text: Callable[[], str | None]) -> None:

@@ -11,6 +11,7 @@ from adp_ros.errors import AdpError
 from adp_ros.files import checkpoint_folder, user_path
 from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import SPECS, Settings, resolve
+from adp_ros.settings.arm_profile import read_profile
 from adp_ros.settings.schema import GATE_OPTIONS
 
 ROBOT_MODULE = "simplejpeg"  # which every install of ours has, and a system's Python has not
@@ -81,6 +82,8 @@ def check_ready_to_run(settings: Settings) -> None:
     _check_teleop(settings)
     if settings.is_simulated:
         return
+    if settings.arm == "ros":
+        read_profile(settings)
     if not settings.workspace:
         raise AdpError("A real arm needs a workspace. Teach one with `adp bringup`, or set workspace:= in metres.")
     if "scene" not in settings.camera_views:

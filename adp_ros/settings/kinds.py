@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from adp_ros.errors import AdpError, unknown
+from adp_ros.files import user_path
 from adp_ros.instruction import clean_instruction
 from adp_ros.plugins import OWN_CODE_FORM, Registry
 
@@ -54,6 +55,20 @@ class Choice(AnyText):
 
     def allowed(self) -> str:
         return f"One of: {', '.join(f'`{choice}`' for choice in self.choices)}."
+
+
+class NameOrFile(Choice):
+    """One of our names, or the path of a YAML file."""
+
+    def parse(self, name: str, text: str) -> str:
+        if text.lower() in self.choices:
+            return text.lower()
+        if "." not in text and "/" not in text:
+            raise unknown(name, text, [*self.choices, "FILE.yaml"])
+        return str(user_path(text).absolute())
+
+    def allowed(self) -> str:
+        return Choice(*self.choices, "FILE.yaml").allowed()
 
 
 @dataclass(frozen=True)

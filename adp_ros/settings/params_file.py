@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import read_yaml
+from adp_ros.settings.kinds import FLAGS
 
 NODES = ("camera", "inference", "driver", "console", "recorder", "teleop", "collector")
 OF_ROS = ("use_sim_time", "qos_overrides", "start_type_description_service")  # which every ROS node has
@@ -42,6 +43,14 @@ class Section(NamedTuple):
 
 def is_near(name: str, names: Collection[str]) -> bool:
     return bool(difflib.get_close_matches(name.lower(), names, cutoff=NEAR_MISS))
+
+
+def check_wall_clock(name: str, value: object) -> None:
+    if name == "use_sim_time" and FLAGS.get(str(value).strip().lower()):
+        raise AdpError(
+            "use_sim_time is true, but our stamps, timeouts and stops run on the system's clock. "
+            "Set it to false for our nodes, and run any simulator in real time with wall-clock stamps."
+        )
 
 
 def read_params_file(path: Path, names: Collection[str], namespace: str | None, default: str) -> dict[str, Stated]:
@@ -94,6 +103,7 @@ def _merge(path: Path, sections: list[Section], names: Collection[str]) -> dict[
     for section in sections:
         for key, value in section.values.items():
             name = key.lower()
+            check_wall_clock(name, value)
             if name not in names:
                 _check_foreign(path, key, section, names)
                 continue

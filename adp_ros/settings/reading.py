@@ -6,11 +6,20 @@ from typing import Any
 
 from adp_ros.errors import AdpError, unknown
 from adp_ros.files import user_path
-from adp_ros.settings.params_file import OF_ROS, Stated, read_params_file
+from adp_ros.settings import kinds
+from adp_ros.settings.params_file import OF_ROS, Stated, check_wall_clock, read_params_file
 from adp_ros.settings.schema import FINGER_CLEARANCE_M, SPECS, Settings
 
 SIM_WORKSPACE_M = (-0.3, 0.3, -0.68, -0.3, 0.04, 0.4)
 START_MARGIN_M = 0.008  # the tool brakes for a wall, so it cannot reach a pose that lies on one
+OF_ROS_ARM = ("arm_profile", "command_topic", "pose_topic")
+KINOVA_ARMS = ("sim", "jaco2", "kortex")
+KINOVA_LIMITS = {  # a Jaco2's
+    "max_speed_m_s": kinds.Number(0.001, 0.2),
+    "max_turn_rad_s": kinds.Number(0.001, 1.07),
+    "max_acceleration_m_s2": kinds.Number(0.01, 0.64),
+    "max_turn_acceleration_rad_s2": kinds.Number(0.01, 2.75),
+}
 
 
 def parse_arguments(arguments: Iterable[str]) -> dict[str, str]:
@@ -31,8 +40,9 @@ def stated(given: Mapping[str, object]) -> dict[str, Stated]:
         name = key.lower()
         if name not in SPECS and name not in OF_ROS:
             raise unknown("argument", key, SPECS)
-        if name in SPECS and _as_text(value):
-            arguments[name] = Stated(_as_text(value), "argument")
+        check_wall_clock(name, value)
+        if name in SPECS and as_text(value):
+            arguments[name] = Stated(as_text(value), "argument")
     if "params_file" not in arguments:
         return arguments
 
@@ -40,17 +50,22 @@ def stated(given: Mapping[str, object]) -> dict[str, Stated]:
     namespace = str(arguments["namespace"].value) if "namespace" in arguments else None
     from_file = {}
     for name, line in read_params_file(path, SPECS, namespace, Settings.namespace).items():
-        if _as_text(line.value):
-            from_file[name] = Stated(_as_text(line.value), line.source)
+        if as_text(line.value):
+            from_file[name] = Stated(as_text(line.value), line.source)
     return from_file | arguments
 
 
 def resolve(given: Mapping[str, object]) -> Settings:
     """With a default for all that is not stated."""
+    texts = {name: str(origin.value) for name, origin in stated(given).items()}
+    # A policy side learns its arm only later, from the robot side.
+    is_kinova = texts.get("arm", Settings.arm).lower() in KINOVA_ARMS and texts.get("role", "").lower() != "policy"
     values: dict[str, Any] = {}
-    for name, origin in stated(given).items():
-        values[name] = SPECS[name].kind.parse(name, str(origin.value))
+    for name, text in texts.items():
+        kind = KINOVA_LIMITS[name] if is_kinova and name in KINOVA_LIMITS else SPECS[name].kind
+        values[name] = kind.parse(name, text)
     settings = _with_implied_values(Settings(**values, stated=frozenset(values)))
+    _check_arm(settings)
     _check_cameras(settings)
     _check_workspace(settings)
     if settings.peer and settings.discovery == "environment":
@@ -68,6 +83,13 @@ def _with_implied_values(settings: Settings) -> Settings:
     if settings.is_simulated and settings.workspace is None:
         settings = replace(settings, workspace=SIM_WORKSPACE_M)
     return settings
+
+
+def _check_arm(settings: Settings) -> None:
+    if settings.arm != "ros" and settings.role != "policy":
+        for name in OF_ROS_ARM:
+            if getattr(settings, name) != SPECS[name].default:
+                raise AdpError(f"{name} is for arm:=ros, but arm is {settings.arm}. Add arm:=ros, or leave it out.")
 
 
 def _check_cameras(settings: Settings) -> None:
@@ -95,7 +117,7 @@ def _check_workspace(settings: Settings) -> None:
             )
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, list | tuple):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from adp_ros.plugins import ARMS, GATES, PRUNING_METHODS, TASKS
@@ -10,6 +11,7 @@ from adp_ros.settings import kinds
 Numbers: TypeAlias = tuple[float, ...]
 CAMERAS = ("scene", "wrist")
 REUSE_KEEP = 0.25
+ARM_CONTROLLERS = ("twist", "servo", "pose", "ros2_kortex")  # config/arms has a profile for each
 FINGER_CLEARANCE_M = 0.04  # closed fingertips reach 36 mm beyond the tool's origin
 
 
@@ -95,7 +97,17 @@ class Settings:
         "sim",
         kinds.Part(ARMS),
         Group.ARM,
-        "Which arm to drive. `sim` is a simulated Jaco2, `jaco2` a real one on USB, and `kortex` a Gen3.",
+        "Which arm to drive. `sim` is a simulated Jaco2, `jaco2` a real one on USB, `kortex` a Gen3, and `ros` any "
+        "arm with a Cartesian controller in ROS 2.",
+    )
+    arm_profile: str = setting(
+        "twist", kinds.NameOrFile(*ARM_CONTROLLERS), Group.ARM, "With `arm:=ros`, how to reach the arm's controller."
+    )
+    command_topic: str | None = setting(
+        None, kinds.Topic(), Group.ARM, "With `arm:=ros`, where commands go.", unset="the profile's"
+    )
+    pose_topic: str | None = setting(
+        None, kinds.Topic(), Group.ARM, "With `arm:=ros`, the tool's PoseStamped.", unset="the profile's, or TF"
     )
     sdk: str | None = setting(
         None,
@@ -255,16 +267,25 @@ class Settings:
         "How overlapping chunks combine. `mean` halves a chunk's weight for each newer one.",
     )
     max_speed_m_s: float = setting(
-        0.2, kinds.Number(0.001, 0.2), Group.MOTION, "The tool's speed limit. A real Jaco2 needs 0.03 or more."
+        0.2,
+        kinds.Number(0.001, 1.0),
+        Group.MOTION,
+        "The tool's speed limit. `sim`, `jaco2` and `kortex` allow 0.2, and a real Jaco2 needs 0.03 or more.",
     )
     max_turn_rad_s: float = setting(
-        1.0, kinds.Number(0.001, 1.07), Group.MOTION, "The tool's angular speed limit. A real Jaco2 needs 0.2 or more."
+        1.0,
+        kinds.Number(0.001, 3.2),
+        Group.MOTION,
+        "The tool's angular speed limit. Those three allow 1.07, and a real Jaco2 needs 0.2 or more.",
     )
     max_acceleration_m_s2: float = setting(
-        0.6, kinds.Number(0.01, 0.64), Group.MOTION, "The tool's acceleration limit. A stop ignores it."
+        0.6,
+        kinds.Number(0.01, 5.0),
+        Group.MOTION,
+        "The tool's acceleration limit. Those three allow 0.64. A stop ignores it.",
     )
     max_turn_acceleration_rad_s2: float = setting(
-        2.5, kinds.Number(0.01, 2.75), Group.MOTION, "The tool's angular acceleration limit."
+        2.5, kinds.Number(0.01, 15.0), Group.MOTION, "The tool's angular acceleration limit. Those three allow 2.75."
     )
     heartbeat_timeout_s: float = setting(
         0.2,
@@ -370,6 +391,14 @@ class Settings:
     )
 
     stated: frozenset[str] = frozenset()  # the names that the user gave, whatever their values
+    remap_rules: tuple[str, ...] = ()  # the driver's, such as /tf:=tf, which a ROS arm follows too
+
+    @property
+    def arm_label(self) -> str:
+        """What episodes and action spaces call this arm. A ROS arm goes by its profile's file, as in ros/ur5e."""
+        if self.arm == "ros" and self.arm_profile not in ARM_CONTROLLERS:
+            return f"ros/{Path(self.arm_profile).stem.lower()}"
+        return self.arm
 
     @property
     def is_simulated(self) -> bool:

@@ -1,30 +1,27 @@
-"""One conformance suite for all three back ends, and what both real ones must survive."""
+"""The conformance suite, and what both of Kinova's arms must survive. test_ros_arm.py has the ROS arms."""
 
 import json
-import math
 import os
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from driving import FORWARD, IN_USE, drive, fault_of, sdk_process, sdk_processes, until
+from conformance import check_conformance
+from driving import FORWARD, IN_USE, drive, fault_of, is_up, sdk_process, sdk_processes, until
 
 from adp_ros.arms.base import ArmFault
 from adp_ros.arms.lock import lock_arm
 from adp_ros.arms.opening import open_arm
-from adp_ros.control.poses import difference
 from adp_ros.errors import AdpError
 from adp_ros.plugins import ARMS
 from adp_ros.processes import take_real_time
 from adp_ros.settings import resolve
-from adp_ros.sim.world import START_JOINTS_RAD, START_POSE
 
 REAL = ["jaco2", "kortex"]
 HOLDER = """
@@ -35,12 +32,6 @@ arm = RemoteArm(resolve(json.loads(sys.argv[1])))
 print("connected", flush=True)
 sys.stdin.read()
 """
-
-
-def is_up(arm):
-    with suppress(ArmFault):
-        return arm.read() is not None
-    return False
 
 
 def is_locked(rig):
@@ -85,49 +76,8 @@ def test_an_sdk_process_takes_real_time_priority_only_once_it_has_connected(rig)
     rig.hang(False)
 
 
-def test_reports_and_motion_are_in_base_frame_si_units(any_arm):
-    arm, rig = any_arm
-    state = arm.read()
-    assert np.abs(difference(state.pose, START_POSE)).max() < 1e-3
-    joints_rad = list(START_JOINTS_RAD)
-    if arm.info.model == "gen3":  # within half a turn of zero, and with its gripper's joint
-        joints_rad = [math.remainder(angle_rad, math.tau) for angle_rad in joints_rad]
-        joints_rad.append(0.81 * state.fingers_rad[0] / np.radians(80))
-    assert state.joints_rad == pytest.approx(joints_rad, abs=1e-3)
-    assert len(arm.info.joint_names) == len(joints_rad) + 2
-    assert state.fingers_rad == pytest.approx([0.45] * 2, abs=0.02)
-    arm.engage()
-    drive(arm, [0, 0, 0, 0.2, 0.2, 0.3], 0.6)  # so that no two conventions agree by symmetry
-    for twist in ([0.05, -0.04, 0.03, 0, 0, 0], [0, 0, 0, -0.1, 0.15, -0.2]):
-        drive(arm, np.zeros(6), 0.15)
-        before = rig.state().pose
-        drive(arm, twist, 0.4)
-        drive(arm, np.zeros(6), 0.15)
-        moved = difference(rig.state().pose, before)
-        assert np.linalg.norm(moved / 0.4 - 0.9 * np.array(twist)) < 0.3 * np.linalg.norm(twist)
-        assert moved @ twist > 0.98 * np.linalg.norm(moved) * np.linalg.norm(twist)
-        assert np.abs(difference(arm.read().pose, rig.state().pose)).max() < 2e-3
-
-
-def test_the_gripper_works_while_moving_and_keeps_its_place(any_arm):
-    arm, _ = any_arm
-    arm.engage()
-    assert drive(arm, FORWARD, 0.6, gripper_open=False)[0] > 0.015
-    closing_rad = arm.read().fingers_rad
-    drive(arm, np.zeros(6), 0.3)
-    assert (closing_rad > 0.65).all() and (arm.read().fingers_rad > closing_rad - 0.02).all()
-    drive(arm, np.zeros(6), 1.3, gripper_open=True)
-    assert arm.read().fingers_rad == pytest.approx([0.45] * 2, abs=0.04)
-
-
-def test_it_moves_only_between_engage_and_halt(any_arm):
-    arm, _ = any_arm
-    for _ in range(2):
-        assert np.abs(drive(arm, FORWARD, 0.2, gripper_open=False)).max() < 1e-3 and arm.read().fingers_rad[0] < 0.5
-        arm.engage()
-        assert drive(arm, FORWARD, 0.3)[0] > 0.005
-        arm.halt()
-        drive(arm, FORWARD, 0.15)
+def test_it_conforms(any_arm):
+    check_conformance(*any_arm)
 
 
 def test_a_stalled_caller_halts_the_arm_until_it_engages_again(rig):

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 from common import ROOT
+from diagnostic_msgs.msg import DiagnosticArray
 from live import Graph
 
 from adp_ros.control import description
@@ -86,3 +87,43 @@ def test_teleop_records_an_episode(ros, tmp_path):
 def test_a_mistyped_argument_is_named(name):
     run = subprocess.run([*command(name), "max_sped_m_s:=0.05"], capture_output=True, text=True, timeout=60)
     assert run.returncode != 0 and "Did you mean 'max_speed_m_s'" in run.stdout + run.stderr
+
+
+PARENT = """
+from launch import LaunchDescription
+from launch.actions import GroupAction, IncludeLaunchDescription
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import PushRosNamespace, SetParameter, SetRemap
+
+def arm(side, *actions, **arguments):
+    ours = IncludeLaunchDescription({path!r}, launch_arguments=(arguments | {{"console": "off"}}).items())
+    return GroupAction([PushRosNamespace(side), *actions, ours])
+
+def generate_launch_description():
+    return LaunchDescription([{arms}])
+"""
+
+
+def parent(folder, arms):
+    (folder / "parent.launch.py").write_text(PARENT.format(path=str(ROOT / "launch/jaco2.launch.py"), arms=arms))
+    return [sys.executable, "-c", LAUNCH, str(folder / "parent.launch.py")]
+
+
+def test_two_arms_run_in_pushed_namespaces_and_a_remapped_topic_is_profiled(ros, tmp_path, adp):
+    left = "arm('left', SetRemap('trace', 'other/name'), namespace='', duration='90', record='bag')"
+    right = "arm('', namespace=LaunchConfiguration('namespace'), role='teleop')"
+    with closing(Graph(tmp_path, command=parent(tmp_path, f"{left}, {right}"))) as graph:
+        graph.watch("/left/adp/other/name", DiagnosticArray)
+        graph.until(lambda: len(graph.seen["/left/adp/other/name"]) > 20 and graph.status())
+        assert graph.call("/left/adp/stop").success
+        graph.wait(0.6)
+        assert graph.status() == "waiting" and not graph.seen["chunk"]
+    report = adp("profile", tmp_path / "bag")
+    assert report["namespace"] == "/left/adp" and report["frame_to_command_ms"]["p50"] > 0
+
+
+@pytest.mark.parametrize("how", ["use_sim_time='true'", "SetParameter('use_sim_time', True)"])
+def test_a_parents_use_sim_time_is_refused(tmp_path, how):
+    command = parent(tmp_path, f"arm('left', {how}, role='teleop')")
+    run = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert run.returncode != 0 and "use_sim_time is true" in run.stdout + run.stderr

@@ -1,6 +1,7 @@
 """Drive a real arm's double, and watch what comes of it."""
 
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -28,6 +29,12 @@ def until(condition, timeout_s=10):
     while not condition():
         assert time.monotonic() < deadline_s
         time.sleep(0.005)
+
+
+def is_up(arm):
+    with suppress(ArmFault):
+        return arm.read() is not None
+    return False
 
 
 def fault_of(arm):

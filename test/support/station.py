@@ -58,7 +58,7 @@ def as_real(folder, rig):
     checkpoint = shutil.copytree(BUNDLED_POLICY, folder / "as real", dirs_exist_ok=True)
     space = checkpoint / "action_space.yaml"
     text = space.read_text().replace("made_for: sim", "made_for: real")
-    space.write_text(text.replace("arm: jaco2", f"arm: {arm_name(rig.settings['arm'])}"))
+    space.write_text(text.replace("arm: jaco2", f"arm: {arm_name(resolve(rig.settings).arm_label)}"))
     settings = rig.settings | {"checkpoint": checkpoint, "gripper_open_rad": 0.45}
     settings |= {"workspace": SIM_WORKSPACE_M, "start_pose": START_POSE.tolist()}
     return [f"{name}:={value}" for name, value in settings.items()]
