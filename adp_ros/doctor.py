@@ -19,7 +19,9 @@ from adp_ros.arms.jaco2 import Jaco2Arm
 from adp_ros.arms.opening import open_arm
 from adp_ros.control.poses import is_near_proprio_jump
 from adp_ros.control.stops import STOPS
+from adp_ros.datasets.scene_check import check_scene
 from adp_ros.errors import AdpError
+from adp_ros.files import BUNDLED_POLICY, user_path
 from adp_ros.plugins import ARMS
 from adp_ros.ros import decode, supervisor, topics
 from adp_ros.ros.client import connected
@@ -42,7 +44,7 @@ def for_settings(settings: Settings) -> dict[str, Check]:
     if settings.role != "policy":
         if not settings.is_simulated and issubclass(ARMS.load(settings.arm), Jaco2Arm):
             checks |= {"SDK": sdk, "udev rule": udev_rule, "semaphore": semaphore}
-        checks |= {"arm": arm, "DDS": dds, "camera": camera}
+        checks |= {"arm": arm, "DDS": dds, "camera": camera, "scene": scene}
     if settings.has_model:
         checks |= {"GPU": gpu, "checkpoint": checkpoint}
     return checks
@@ -109,6 +111,20 @@ def camera(settings: Settings) -> str:
     return found
 
 
+def scene(settings: Settings) -> str:
+    if "scene" not in settings.camera_views:
+        return "simulated" if settings.is_simulated else "not checked without a camera"
+    jpegs: list[bytes] = []
+    _frame_rates_hz(settings, ["camera"], ["scene"], jpegs)
+    dataset = user_path(settings.dataset) if settings.dataset else None
+    folder = None
+    if settings.has_model and (settings.checkpoint or not dataset):
+        from adp_ros.policy.checkpoint import locate
+
+        folder = locate(settings.checkpoint or BUNDLED_POLICY)
+    return check_scene(jpegs, folder, dataset)
+
+
 def gpu(settings: Settings) -> str:
     import torch
 
@@ -144,14 +160,18 @@ def checkpoint(settings: Settings) -> str:
     return f"made for {space.made_for}, {space.rate_hz:g} Hz, {views} view; a call takes {model_s * 1e3:.0f} ms"
 
 
-def _frame_rates_hz(settings: Settings, nodes: list[str], views: list[str]) -> dict[str, float]:
-    """Run the real nodes, in a namespace of their own, and count what arrives."""
+def _frame_rates_hz(
+    settings: Settings, nodes: list[str], views: list[str], jpegs: list[bytes] | None = None
+) -> dict[str, float]:
+    """Run the real nodes, in a namespace of their own, and count what arrives. `jpegs` gets the frames."""
     settings = _in_own_namespace(settings)
     arrivals_s: dict[str, list[float]] = {view: [] for view in views}
     ages_s: dict[str, float] = {}
 
     def note_arrival(view: str, frame: Any) -> None:
         arrivals_s[view].append(time.monotonic())
+        if jpegs is not None:
+            jpegs.append(bytes(frame.data))
         age_s = time.time() - decode.seconds(frame.header.stamp)
         ages_s[view] = min(age_s, ages_s.get(view, age_s))
 

@@ -15,6 +15,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     from rich.console import Console
 
     from adp_ros import doctor
+    from adp_ros.datasets.scene_check import SceneChanged
 
     settings = read_settings(options)
     results = {}
@@ -23,6 +24,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             status.update(f"Checking: {name}")
             try:
                 results[name] = {"ok": True, "message": check(settings)}
+            except SceneChanged as warning:
+                results[name] = {"ok": True, "warning": True, "message": str(warning)}
             except AdpError as error:
                 results[name] = {"ok": False, "message": str(error)}
     failed = [name for name, result in results.items() if not result["ok"]]
@@ -33,5 +36,7 @@ def describe(result: dict[str, Any]) -> str:
     lines = []
     for name, check in result["checks"].items():
         verdict = "ok" if check["ok"] else "FAIL"
+        if check.get("warning"):
+            verdict = "warn"
         lines.append(f"{verdict:<5}{name:<12}{check['message']}")
     return "\n".join(lines)

@@ -1,6 +1,8 @@
 """Parse the command line, run one subcommand and print its result."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import re
@@ -85,6 +87,7 @@ def make_parser() -> tuple[Parser, dict[str, Parser]]:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Python's last collections would take half a second to walk through torch.
     parser, subparsers = make_parser()
     options, rest = parser.parse_known_args(arguments)
     try:

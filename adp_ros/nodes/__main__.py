@@ -42,7 +42,10 @@ def main(name: str) -> int:
 
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
+        gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
         module = importlib.import_module(f"adp_ros.nodes.{name}")
+        gc.freeze()
+        gc.enable()
         node_class = getattr(module, name.title())
         node = node_class()
         executor = SingleThreadedExecutor()

@@ -31,10 +31,13 @@ from adp_ros.control.planner import Planner
 from adp_ros.control.stops import POLICY_STATES
 from adp_ros.control.views import Matcher
 from adp_ros.errors import AdpError
+from adp_ros.files import BUNDLED_POLICY
 from adp_ros.instruction import clean_instruction, instruction_digest
+from adp_ros.nodes.reference_topic import ReferencePublisher
 
 # Not on the worker thread: scipy looks into any torch that it finds, even one that is only half imported.
 from adp_ros.policy import Policy
+from adp_ros.policy.checkpoint import locate
 from adp_ros.ros import decode, encode, reports, topics
 from adp_ros.ros.images import JPEG_DEPTH
 from adp_ros.ros.link import RobotLink, RobotSide
@@ -85,6 +88,7 @@ class Inference(GraphNode):
         self._chunks = self.create_publisher(MultiDOFJointTrajectory, topics.CHUNK, 4)
         self._traces = self.create_publisher(DiagnosticArray, topics.TRACE, 20)
         self._runs = self.create_publisher(String, topics.RUN, LATCHED)
+        self._reference = ReferencePublisher(self)
         self._holds = self.create_publisher(Header, topics.HOLD, 4)
         on_commanded_pose = partial(self._on_pose, self._history.commanded)
         on_measured_pose = partial(self._on_pose, self._history.measured)
@@ -173,6 +177,7 @@ class Inference(GraphNode):
         make_gate(self.settings)
         self._loaded_code = code_in_use(self.settings)  # now, since the files may be edited while we run
         policy = Policy.from_settings(self.settings, spare_cores=SPARE_CORES)
+        self._reference.publish_checkpoint(locate(self.settings.checkpoint or BUNDLED_POLICY))
         if not self._robot:
             self.get_logger().info(f"Loaded on {policy.device}. Waiting for role:=robot in {self.get_namespace()}.")
         while True:
@@ -205,6 +210,7 @@ class Inference(GraphNode):
             run = reports.run(settings, policy, space, self._instruction, self._code_for(settings))
             self._runs.publish(String(data=json.dumps(run)))
         self.get_logger().info(f"Ready on {policy.device}: {self._instruction}")
+        self._reference.warn_if_new(self._instruction)
 
         while True:
             with self._lock:
@@ -219,6 +225,7 @@ class Inference(GraphNode):
                 planner.reset()
                 warm_up(instruction)
                 self.get_logger().info(f"New instruction: {instruction}")
+                self._reference.warn_if_new(instruction)
             elif frames:
                 self._plan_and_publish(policy, planner, instruction, frames)
 

@@ -15,7 +15,7 @@ ANSWER_S = 5.0  # after which the driver counts as absent
 POLL_S = 0.02
 
 
-class Caller:
+class DriverCaller:
     def __init__(self, namespace: str) -> None:
         name = f"call_{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node(

@@ -49,7 +49,7 @@ def _stop_without_dds(drivers: list[stop_socket.StopAddress]) -> str:
 
 def _call_through_dds(service: str, settings: Settings) -> str:
     with connected(settings):
-        from adp_ros.ros.caller import Caller
+        from adp_ros.ros.caller import DriverCaller
 
-        with closing(Caller(settings.namespace)) as caller:
+        with closing(DriverCaller(settings.namespace)) as caller:
             return caller.call(service)

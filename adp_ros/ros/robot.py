@@ -14,7 +14,7 @@ from adp_ros.control.orders import DEFAULT_TIMEOUT_S, TaskOrder
 from adp_ros.control.stops import State
 from adp_ros.errors import AdpError
 from adp_ros.ros import client, decode, topics
-from adp_ros.ros.caller import ANSWER_S, Caller
+from adp_ros.ros.caller import ANSWER_S, DriverCaller
 from adp_ros.ros.node import TASK_RESULTS
 from adp_ros.settings import Settings, resolve
 
@@ -41,7 +41,7 @@ class Robot:
         with ExitStack() as exits:
             if not rclpy.ok():
                 exits.enter_context(client.connected(self._settings))
-            self._caller = exits.enter_context(closing(Caller(self._settings.namespace)))
+            self._caller = exits.enter_context(closing(DriverCaller(self._settings.namespace)))
             node = self._caller.node
             self._tasks = node.create_publisher(String, topics.TASK, 1)
             node.create_subscription(DiagnosticArray, topics.STATUS, self._on_status, 1)

@@ -96,7 +96,7 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import PushRosNamespace, SetParameter, SetRemap
 
 def arm(side, *actions, **arguments):
-    ours = IncludeLaunchDescription({path!r}, launch_arguments=(arguments | {{"console": "off"}}).items())
+    ours = IncludeLaunchDescription({path!r}, launch_arguments=arguments.items())
     return GroupAction([PushRosNamespace(side), *actions, ours])
 
 def generate_launch_description():
