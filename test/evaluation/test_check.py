@@ -1,6 +1,7 @@
 """`adp check` on scripted demonstrations and on a bag, and its choice on made-up answers."""
 
 import shutil
+from dataclasses import replace
 
 import demos
 import numpy as np
@@ -87,10 +88,8 @@ def test_every_task_is_sampled_and_other_units_give_the_same_examples(tmp_path):
     assert len(found.clips) == 30 and sum(example.moment.fresh for example in found.clips) == 2
 
     space = demos.SPACE.model_copy(update={"linear_m_s_per_unit": 0.001, "gripper_open": -1.0, "gripper_closed": 1.0})
-    others = [
-        type(one)(**vars(one) | {"space": space, "actions": one.actions * [1e3, 1e3, 1e3, 1, 1, 1, -2] + np.eye(7)[6]})
-        for one in episodes
-    ]
+    scales, offsets = [1e3, 1e3, 1e3, 1, 1, 1, -2], [0, 0, 0, 0, 0, 0, 1]
+    others = [replace(one, space=space, actions=one.actions * scales + offsets) for one in episodes]
     again = from_episodes(others, demos.SPACE, None, scattered=2, calls=30, replan_steps=1)
     np.testing.assert_allclose([one.wanted for one in again.clips], [one.wanted for one in found.clips], atol=1e-9)
 

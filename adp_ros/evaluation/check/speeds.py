@@ -94,8 +94,8 @@ def choose(rows: list[Row], quality: Quality) -> tuple[Row, str]:
     as_fast = [row for row in good if row["mean_ms"] < MIN_SPEED_UP * fastest_ms]
     best = min(as_fast, key=lambda row: row["deviation"])
     return best, (
-        f"Run it {name(best)}: no safe row is clearly faster. It is {best['speed_up']:.2f} times as fast as the first, and "
-        f"it moves the actions by {best['deviation'] / quality['l1']:.0%} of the policy's own error."
+        f"Run it {name(best)}, since no safe row is clearly faster: it is {best['speed_up']:.2f} times as fast as "
+        f"the first, and moves the actions by {best['deviation'] / quality['l1']:.0%} of the policy's own error."
     )
 
 
