@@ -204,7 +204,7 @@ class Collector(GraphNode):
                 "outcome": outcome,
                 "action_space": space | {"made_for": made_for, "views": self._views},
                 "device": self.settings.device,
-                "arm": self.settings.arm,
+                "arm": self.settings.arm_label,
                 "correction": self._has_policy,
                 "seed": int(self._episode_seed) if self._episode_seed else None,
             }

@@ -150,7 +150,7 @@ def test_views_match_by_stamp_at_any_rates_phases_and_delays(seed):
 def test_a_stream_never_serves_a_buffered_frame(stream, size):
     behind, stream.size = [], size
     for i, frame in zip(range(30), capture.frames(stream.url), strict=False):
-        behind.append((stream.level - round(frame.mean()) + 2) % 256 - 2)
+        behind.append((stream.level - round(frame[-8:].mean()) + 2) % 256 - 2)
         time.sleep(0.5 if i % 10 == 5 else 0)
     assert len(behind) == 30 and max(behind) <= 3
 

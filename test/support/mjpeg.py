@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Stream:
-    """An MJPEG camera on loopback. Its frames' grey level counts up."""
+    """An MJPEG camera on loopback. The grey level of its frames' lower part counts up."""
 
     def __init__(self):
         self._server, self.level, self.plugged = socket.create_server(("127.0.0.1", 0)), 0, True
@@ -29,7 +29,10 @@ class Stream:
             connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=f\r\n\r\n")
             while self.plugged:
                 self.level = (self.level + 1) % 256
-                jpeg = cv2.imencode(".jpg", np.full(self.size, self.level, np.uint8))[1].tobytes()
+                frame = np.full(self.size, self.level, np.uint8)
+                frame[: len(frame) // 4] = 255  # two bands, so that it is never dark or blank
+                frame[: len(frame) // 8] = 0
+                jpeg = cv2.imencode(".jpg", frame)[1].tobytes()
                 connection.sendall(
                     b"--f\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
                 )
