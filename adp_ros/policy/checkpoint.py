@@ -27,7 +27,7 @@ PROPRIO = "proprio_projector"
 # No Python files, which we never run, and no LoRA adapter, which the shards already contain.
 HUB_FILES = ["*.json", "model*.safetensors", "*_checkpoint.pt", "action_space.yaml"]
 # The tasks and the scene of its training. They are downloaded too, but are no part of the fingerprint.
-TRAINED_ON_FILES = ["trained_on*", "reference_view.png"]
+TRAINED_ON_FILES = ["trained_on/*"]
 # What a fine-tuned checkpoint inherits, so that the official code can load it too.
 BASE_FILES = ["*.json", "*_prismatic.py", "tokenizer.model"]
 INDEX = "model.safetensors.index.json"
