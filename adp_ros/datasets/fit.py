@@ -11,8 +11,11 @@ from adp_ros.datasets.grid import differences
 from adp_ros.datasets.meaning import Rows, state_poses, wanted_moves
 
 WINDOW_S = 0.5  # over which motion is summed, so that noise cancels; also the longest delay of an arm
-MIN_TRAVEL = (0.005, 0.05)  # in a window, in m and rad: less says nothing
+# In a window, in m and rad. Less may be an arm's own wobble, so it counts only if it follows the actions.
+SURE_TRAVEL = (0.005, 0.05)
+NOISE_SHARE = 0.2  # of that: less says nothing
 MIN_COSINE = 0.6
+CLEAR_COSINE = 0.8
 MAX_GAIN = 2.5  # or that much less
 TARGET_NEARNESS = 0.25  # of the state's own size
 NEVER_SLOWER_M_S = 0.15  # A tool slows down somewhere in a data set. Its distance from the base does not.
@@ -37,8 +40,8 @@ def compare(episodes: list[Rows], space: ActionSpace) -> tuple[Agreement | None,
         return None, None
     told = _window_sums(np.vstack(wanted), window)
     went = _window_sums(np.vstack(measured), window)
-    linear = _agreement(told[:, :3], went[:, :3], window, MIN_TRAVEL[0])
-    angular = _agreement(told[:, 3:], went[:, 3:], window, MIN_TRAVEL[1])
+    linear = _agreement(told[:, :3], went[:, :3], window, SURE_TRAVEL[0])
+    angular = _agreement(told[:, 3:], went[:, 3:], window, SURE_TRAVEL[1])
     return linear, angular
 
 
@@ -46,7 +49,7 @@ def objection(episodes: list[Rows], space: ActionSpace) -> str:
     """Why the numbers cannot mean what the action space says. Empty if they can."""
     kind = space.data.actions
     if kind in ("twist", "step") and look_like_targets(episodes):
-        return f"Its actions are all but equal to its state, so they are target poses, and each is not a {kind}."
+        return f"Its actions are all but equal to its state, so they are target poses, not {kind}s."
 
     linear, angular = compare(episodes, space)
     for agreement, motion in ((linear, "travel"), (angular, "turning")):
@@ -87,9 +90,10 @@ def _window_sums(moves: Array, window: int) -> Array:
     return path[window:] - path[:-window]
 
 
-def _agreement(told: Array, went: Array, max_delay: int, min_travel: float) -> Agreement | None:
+def _agreement(told: Array, went: Array, max_delay: int, sure_travel: float) -> Agreement | None:
     """At the delay that fits best."""
-    if np.sqrt((went**2).sum(axis=1).mean()) < min_travel:
+    travel = np.sqrt((went**2).sum(axis=1).mean())
+    if travel < NOISE_SHARE * sure_travel:
         return None
     found = []
     for delay in range(max_delay + 1):
@@ -98,4 +102,5 @@ def _agreement(told: Array, went: Array, max_delay: int, min_travel: float) -> A
         size = np.linalg.norm(cause) * np.linalg.norm(effect)
         if size > 0:
             found.append(Agreement(float(cause @ effect / size), float(cause @ effect / (cause @ cause))))
-    return max(found, default=Agreement(0.0, 0.0))
+    best = max(found, default=Agreement(0.0, 0.0))
+    return best if travel >= sure_travel or best.cosine >= CLEAR_COSINE else None

@@ -12,7 +12,7 @@ import yaml
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.data_layout import ROTATION_VALUES
 from adp_ros.control.poses import Array
-from adp_ros.datasets.fit import Agreement, compare, look_like_targets, objection
+from adp_ros.datasets.fit import MIN_COSINE, Agreement, compare, look_like_targets, objection
 from adp_ros.datasets.meaning import GRIPPER_SLACK, Rows, are_quaternions, find_space
 
 OUR_RATE_HZ = 10.0
@@ -68,7 +68,7 @@ def propose(episodes: list[Rows], state_names: list[str], cameras: list[str]) ->
         space = _with_fitted_units(episodes, ActionSpace.model_validate(common | reading))
         linear, angular = compare(episodes, space)
         if linear and not objection(episodes, space):
-            scored.append((linear.cosine + (angular.cosine if angular else 1), space))
+            scored.append((linear.cosine + (angular.cosine if angular else MIN_COSINE), space))
     if not scored:
         return None
     best_score = max(score for score, _ in scored)

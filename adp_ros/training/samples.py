@@ -71,6 +71,9 @@ class SampleSource:
             first_row += len(episode.actions)
         tasks = [wordings[0] for wordings in self.tasks]
         paraphrases = sorted(set(chain.from_iterable(self.tasks)) - set(tasks))
+        if self.episodes:  # A task's only episode may be held out.
+            taught = {episode.instruction for episode in self.episodes if episode.identity in trained}
+            tasks = [task for task in tasks if task in taught]
         record = TrainedOn(tasks=tasks, paraphrases=paraphrases, trained=trained, held_out=held_out)
         return record.after(self.inherited) if self.inherited else record
 

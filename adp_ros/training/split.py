@@ -37,7 +37,9 @@ def held_out(episodes: list[Steps], base: TrainedOn | None = None) -> list[bool]
         elif demonstrations or unseen:
             candidates = demonstrations or unseen
             chosen += candidates[min(FIRST_HELD_OUT, len(candidates) - 1) :: HELD_OUT_EVERY]
-    chosen += alone[FIRST_HELD_OUT::HELD_OUT_EVERY]
+    # Holding one of these out loses its task, so a few are spared if anything else can be measured.
+    first_alone = HELD_OUT_EVERY - 1 if chosen else FIRST_HELD_OUT
+    chosen += alone[first_alone::HELD_OUT_EVERY]
 
     identities = {piece.identity for recording in chosen for piece in recording}
     return [episode.identity in identities for episode in episodes]

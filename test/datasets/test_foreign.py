@@ -1,5 +1,6 @@
 """LeRobot data sets from other labs: each layout gives the same steps, and a wrong reading is refused."""
 
+import json
 import runpy
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,8 @@ from mock_hub import mock_hub
 from adp_ros.cli.main import main
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import proprio
-from adp_ros.datasets.meaning import find_space
+from adp_ros.datasets.meaning import Rows, find_space
+from adp_ros.datasets.proposal import propose
 from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
 
@@ -88,6 +90,7 @@ def test_millimetres_degrees_and_an_unknown_scale_are_found(adp, tmp_path):
         ({"actions": "target"}, {}, "they are target poses.*fit target poses"),
         ({"actions": "target"}, {"proprio": "none"}, "they are target poses"),
         ({"actions": "step"}, {}, "10 times what the actions ask.*fit changes of pose"),
+        ({"actions": "step"}, {"proprio": "none"}, "10 times what the actions ask"),
         ({"frame": "tool"}, {}, "does not follow.*in the tool frame"),
         ({}, {"data": {"actions": "target"}}, "does not follow.*fit velocities"),
         ({}, {"angular_rad_s_per_unit": 0.1}, "turning is 10 times"),
@@ -153,18 +156,11 @@ def test_cameras_and_columns_go_by_their_usual_names(tmp_path, cameras, named, c
 
 
 @pytest.mark.parametrize("opened", [-1, 1], ids=["the simulator's gripper", "OFT's"])
-def test_libero_trains_at_its_own_rate(adp, tmp_path, opened):
-    def make(episode, fps):
-        actions, state = foreign.numbers(episode, fps, "step")
-        gripper = np.where(actions[:, 6], opened, (1 - opened) / 2)
-        fingers_m = np.outer(1.1 - state[:, 6], [0.036, -0.036])
-        return np.column_stack([actions[:, :6] * np.repeat([80, 8], 3), gripper]), np.hstack([state[:, :6], fingers_m])
-
-    cameras = ["observation.images.image", "observation.images.image2"]
-    folder = foreign.write(tmp_path / "set", make, version="v3.0", cameras=cameras)
+def test_libero_is_read_at_its_own_rate(adp, tmp_path, opened):
+    folder = foreign.write_libero(tmp_path / "set", opened)
     assert "--action-space libero" in adp("dataset", "describe", folder)["summary"]
     episode = read_dataset(folder, find_space("libero"))[0]
-    actions, state = make(0, 10)
+    actions, state = foreign.libero_numbers(0, 10, opened)
     assert np.array_equal(episode.actions[:, :6], np.float32(actions[:, :6]))
     assert np.array_equal(episode.proprio, np.float32(state))
     assert episode.actions[:, 6].tolist() == [1] * 10 + [0] * 10 and episode.space.rate_hz == 20
@@ -188,3 +184,15 @@ def test_a_hub_name_is_downloaded_once_and_only_if_it_can_be_read(tmp_path, monk
                 read_dataset(Path(name), space_with())
         assert not list(tmp_path.glob("hub cache/*newer/**/*.parquet"))
     assert len(list(read_dataset(Path("lab/set"), space_with())[1].frames())) == 20  # with the Hub gone
+
+
+def test_the_units_of_a_real_arms_small_turns_are_found_despite_its_delay(shared):
+    episodes = []
+    for path in sorted(shared.glob("samples/footage/*/episode.json")):
+        states = np.array(json.loads(path.read_text())["states"])
+        changes = np.diff(np.unwrap(states[1:, :6], axis=0), axis=0)
+        actions = np.column_stack([changes * np.repeat([20, 10], 3), states[2:, 6]])
+        episodes.append(Rows(actions, states[:-2], np.arange(len(actions)) / 5, 5.0))
+    space = propose(episodes, [], []).space
+    assert (space.linear_m_s_per_unit, space.angular_rad_s_per_unit) == pytest.approx((0.25, 0.5), rel=0.1)
+    assert (space.frame, space.data.state_rotation, space.gripper_open) == ("base", "euler", 0)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +123,16 @@ def write(
 def as_png(frame):
     Image.fromarray(frame).save(png := io.BytesIO(), "PNG")
     return png.getvalue()
+
+
+def libero_numbers(episode, fps, opened):
+    """The arm covers a quarter of each action. The gripper is open at -1 and closed at 1, or at 1 and 0."""
+    actions, state = numbers(episode, fps, "step")
+    gripper = np.where(actions[:, 6], opened, (1 - opened) / 2)
+    fingers_m = np.outer(1.1 - state[:, 6], [0.036, -0.036])
+    return np.column_stack([actions[:, :6] * np.repeat([80, 8], 3), gripper]), np.hstack([state[:, :6], fingers_m])
+
+
+def write_libero(folder, opened=-1):
+    cameras = ["observation.images.image", "observation.images.image2"]
+    return write(folder, partial(libero_numbers, opened=opened), version="v3.0", cameras=cameras)

@@ -38,6 +38,7 @@ def test_every_task_with_two_episodes_is_on_both_sides():
             own = sides[tasks == task]
             assert len(own) == 1 or 0 < own.sum() <= min(len(own) - 1, 1 + len(own) / 20)
     assert chosen(of_tasks(map(str, range(30)))) == [4, 24]  # each in its own words
+    assert chosen(of_tasks("aabcdefg")) == [1]
 
 
 def test_copies_corrections_and_what_the_base_saw_are_no_test():

@@ -107,10 +107,20 @@ class LeRobotReader:
         try:
             action_values = features.count_values(self._features, self._action_keys)
             meaning.check_sizes(action_values, features.count_values(self._features, self._state_keys), space)
-            if self._sample and (why := fit.objection(self._sample, space)):
+            if self._sample and (why := fit.objection(self._sample, self._with_found_pose(space))):
                 raise AdpError(f"The action space does not fit '{self._folder}'. {why}")
         except AdpError as error:
             raise Misread(f"{error} {self.advice()}") from error
+
+    def _with_found_pose(self, space: ActionSpace) -> ActionSpace:
+        """A state that the policy does not read still shows what the actions mean, if it is plainly a pose."""
+        if meaning.state_rotation(space) or not (proposal := self.proposal()):
+            return space
+        found = {"state_rotation": meaning.state_rotation(proposal.space)}
+        units = proposal.space.data.model_dump(include={"metres_per_unit", "radians_per_unit"})
+        # Steps and targets share the state's units, so for them the user's own must stay.
+        layout = space.data.model_copy(update=found | units if space.data.actions == "twist" else found)
+        return space.model_copy(update={"data": layout})
 
     @cached_property
     def _sample(self) -> list[Rows]:
