@@ -1,6 +1,6 @@
 """What a checkpoint was trained on: its tasks and its episodes.
 
-They are kept in a folder of their own, so they are no part of the checkpoint's fingerprint.
+They are kept in a folder of their own, beside the reference view, so they are no part of the checkpoint's fingerprint.
 """
 
 from pathlib import Path

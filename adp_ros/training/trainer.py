@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from adp_ros.cameras import reference
+from adp_ros.datasets import trained_on
 from adp_ros.errors import AdpError
 from adp_ros.policy.model import Model
 from adp_ros.training import augment
@@ -102,7 +103,7 @@ class Trainer:
         self.recipe.write(folder, {source.stats_key: self.batches.stats}, source.space)
         self.batches.trained_on.write(folder)
         if self._reference_view:
-            self._reference_view.write(folder / reference.FILE)
+            self._reference_view.write(folder / trained_on.FOLDER / reference.FILE)
 
     def save(self, path: Path) -> None:
         state = {

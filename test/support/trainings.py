@@ -39,9 +39,14 @@ def one_thread():
 
 
 @pytest.fixture
-def episodes(monkeypatch):
-    """What any DIR holds. A training on them skips the check at its end, which would take most of its time."""
+def unchecked(monkeypatch):
+    """A training skips the check at its end, which would take most of its time."""
     monkeypatch.setattr(train, "_check", lambda *_: {})
+
+
+@pytest.fixture
+def episodes(monkeypatch, unchecked):
+    """What any DIR holds."""
     made = [episode(number) for number in range(5)]
     monkeypatch.setattr(steps, "read_dataset", lambda *_: made)
     return made

@@ -1,3 +1,3 @@
-from trainings import base, episodes, one_thread
+from trainings import base, episodes, one_thread, unchecked
 
-__all__ = ["base", "episodes", "one_thread"]
+__all__ = ["base", "episodes", "one_thread", "unchecked"]

@@ -6,6 +6,7 @@ makes a folder agree with all of that before it resumes.
 """
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainings import SPACE, refusal, tensors_of
 
 from adp_ros.datasets.trained_on import TrainedOn
 from adp_ros.training import lora, split
+from adp_ros.training.tiny import expert_samples
 from adp_ros.training.trainer import Trainer
 
 RELEASE = json.loads(Path(__file__).with_name("format_1.json").read_text())
@@ -27,6 +29,8 @@ RELEASE_LABEL = np.dtype(
 @pytest.mark.slow
 def test_an_unfinished_run_resumes(adp, micro, episodes, tmp_path, monkeypatch, capsys, recipe):
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
+    # A worker process would spend seconds on its imports. test_bundled.py starts real ones.
+    monkeypatch.setattr(expert_samples, "ProcessPoolExecutor", lambda **_: ThreadPoolExecutor(1))
     data = {"lora": ["DIR", "--base", micro], "tiny": ["DIR", "--base", "tiny"], "bundled": ["--frames", 4]}[recipe]
     command = [*data, "--steps", 4, "--batch", 2, "--snapshots", 0, "--compute", "cpu", "--out"]
     release, work, save = RELEASE[recipe], tmp_path / "out/unfinished", Trainer.save

@@ -391,10 +391,10 @@ def test_bad_requests_are_refused_before_any_work(base, episodes, tmp_path, caps
 
 
 @pytest.mark.slow
-def test_two_processes_survive_kill_9_and_match_one(adp, base, tmp_path):
+def test_two_processes_survive_kill_9_and_match_one(adp, base, tmp_path, unchecked):
     import demos
 
-    demos.record(tmp_path / "data", 1)
+    demos.sketch(tmp_path / "data", demos.moves((8, 0.05, 1), (8, -0.03, 0)))
     command = ["train", tmp_path / "data", "--base", base, "--steps", 6, "--batch", 3, "--snapshots", 0, "--out"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -49,7 +49,7 @@ def test_copies_corrections_and_what_the_base_saw_are_no_test():
     assert chosen(episodes, TrainedOn(tasks=[], held_out={episodes[0].identity: ""})) == [0]
 
 
-def test_a_checkpoint_knows_its_episodes_wherever_they_move(adp, tmp_path):
+def test_a_checkpoint_knows_its_episodes_wherever_they_move(adp, tmp_path, unchecked):
     for speed in (0.03, 0.04, 0.05):
         sketch(tmp_path / "demos", moves((9, speed, 1)), instruction="go on" if speed < 0.05 else "hurry")
     adp("train", tmp_path / "demos", "--base", "tiny", "--steps", 1, "--batch", 1, "--out", tmp_path / "out")
@@ -60,7 +60,7 @@ def test_a_checkpoint_knows_its_episodes_wherever_they_move(adp, tmp_path):
     episodes = read_dataset(moved)
     assert [record.role(found.identity) for found in episodes] == ["held_out", "trained", "trained", "unseen"]
     assert record.tasks == ["go on", "hurry"] and record.knows(" Go  on") and not record.knows("go")
-    assert ReferenceView.read(tmp_path / "out")
+    assert ReferenceView.read(tmp_path / "out/trained_on")
 
     first, last = episodes[0].samples([8, 1])
     assert (first.step, first.identity, first.images) == (1, episodes[0].identity, list(episodes[0].frames())[1])

@@ -14,6 +14,7 @@ import torch
 from adp_ros.cameras.reference import ReferenceView
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array, proprio
+from adp_ros.datasets import trained_on
 from adp_ros.files import BUNDLED_POLICY, CONFIG
 from adp_ros.policy.preprocess import preprocess
 from adp_ros.processes import block_sigint, die_with_parent
@@ -86,7 +87,7 @@ def source(count: int, seed: int) -> SampleSource:
         space=action_space(),
         tasks=WORDINGS,
         make=make,
-        reference_view=partial(ReferenceView.read, BUNDLED_POLICY),  # of the same simulator
+        reference_view=partial(ReferenceView.read, BUNDLED_POLICY / trained_on.FOLDER),  # of the same simulator
         label_type=LABEL_WITH_GOALS,
     )
 
