@@ -16,7 +16,7 @@ from adp_ros import jpeg
 from adp_ros.cameras.reference import FILE, ReferenceView
 from adp_ros.cameras.watch import LOOK_S, SceneWatch
 from adp_ros.control.poses import Array
-from adp_ros.datasets import reference, trained_on
+from adp_ros.datasets import trained_on
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.sim import disturbances, expert
 from adp_ros.sim.camera import SensorNoise, SimCamera
@@ -26,6 +26,7 @@ from adp_ros.sim.tasks import OUR_TASKS
 from adp_ros.sim.world import World
 
 EPISODES = 100
+REFERENCE_EPISODES = 40
 FIRST_SEED = 1000
 NOISE_LEVELS = 3
 PHYSICS_S = 0.02
@@ -60,7 +61,7 @@ def report(name: str, outcomes: list[bool]) -> None:
 
 def measure_simulator(camera: SimCamera, bundle: bool) -> None:
     world = World()
-    positions = [qpos for seed in range(reference.EPISODES) for qpos in play(world, seed)[::4]]
+    positions = [qpos for seed in range(REFERENCE_EPISODES) for qpos in play(world, seed)[seed % 8 :: 8]]
     view = ReferenceView.of_frames(camera.render(qpos) for qpos in positions)
     if bundle:
         view.write(BUNDLED_POLICY / trained_on.FOLDER / FILE)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -34,13 +35,16 @@ OVERLAY_S = 0.1
 CLOSED_AFTER_S = 2.0  # a page that has asked for nothing for this long counts as closed
 ANSWER_S = 2.0
 ANSWER_POLL_S = 0.005
+THREAD_TURN_S = 0.001  # A key waits several times for the ROS thread, and by default for 5 ms each.
 
 
 class Console(GraphNode):
     def __init__(self) -> None:
         super().__init__("console")
-        os.nice(5)  # the loop comes first
         settings = self.settings
+        if settings.device in (None, "script", "joystick"):  # Otherwise the operator's keys pass through here.
+            os.nice(5)  # the loop comes first
+        sys.setswitchinterval(THREAD_TURN_S)
         assert settings.console_address
         host, ports = settings.console_address
         listener, self._url = access.listen(host, ports)

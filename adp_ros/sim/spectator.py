@@ -13,11 +13,11 @@ AZIMUTH_DEG = 128
 ELEVATION_DEG = -21
 SHADOW_MAP_PX = 1024
 TABLE_HALF_M = (0.5, 0.48, 0.02)
-TABLE_MIDDLE_M = (0.0, -0.33, -0.028)
+TABLE_MIDDLE_M = (0.0, -0.33, -0.034)
 BACKDROP_RGB = np.array([24, 28, 38], np.uint8)
 ARM_RGBA = (0.36, 0.38, 0.44, 1)  # lighter than carbon, which would hide its shape
 DARK_LEVEL = 0.3  # of a colour: only the arm's links are darker in every channel
-LAMP_M = np.array([-0.5, -1.2, 2.0])
+LAMP_M = np.array([-0.8, -1.5, 2.0])  # not above the table, which would be speckled right under it
 
 
 class SpectatorCamera:
@@ -62,7 +62,7 @@ def _staged(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     lamp.diffuse = (0.6, 0.6, 0.57)
     lamp.specular = (0.3, 0.3, 0.3)
     lamp.castshadow = True
-    spec.visual.headlight.ambient = (0.35, 0.35, 0.37)
+    spec.visual.headlight.ambient = (0.42, 0.42, 0.44)
     spec.visual.headlight.diffuse = (0.25, 0.25, 0.25)
     spec.visual.quality.shadowsize = SHADOW_MAP_PX
     spec.visual.quality.numslices = 28

@@ -1,5 +1,5 @@
 // The live part of the console: the graph's state, its pictures and its buttons.
-const STATE_MS = 100, FRAME_MS = 66, SPECTATOR_MS = 100, ANSWER_MS = 8000, SPEED_SAMPLES = 100, TOP_M_S = 0.2, OFFERED_TASKS = 8;
+const STATE_MS = 100, FRAME_MS = 66, SPECTATOR_MS = 125, ANSWER_MS = 8000, SPEED_SAMPLES = 100, TOP_M_S = 0.2, OFFERED_TASKS = 8;
 const RESTING_STATES = ["teleop", "home", "settled", "timeout"];
 const speeds = [];
 let latest = null, refusedAt = null, offered = "";
