@@ -35,7 +35,16 @@ LAYERS = [
     ["errors", "__init__"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
-ROS = {"rclpy", "std_msgs", "std_srvs", "sensor_msgs", "geometry_msgs", "diagnostic_msgs", "trajectory_msgs"}
+ROS = {
+    "rclpy",
+    "nav_msgs",
+    "std_msgs",
+    "std_srvs",
+    "sensor_msgs",
+    "geometry_msgs",
+    "diagnostic_msgs",
+    "trajectory_msgs",
+}
 KEPT_OUT = {
     "control": ROS | {"torch", "mujoco", "time"},
     "policy": ROS | {"mujoco"},

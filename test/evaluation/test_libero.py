@@ -343,3 +343,11 @@ def test_what_is_missing_comes_with_its_commands(world, monkeypatch):
     monkeypatch.setitem(sys.modules, "libero", None)
     with pytest.raises(AdpError, match=r"pip install -r requirements/libero\.txt"):
         world.run()
+
+
+def test_a_policy_trained_on_lerobots_copy_runs(adp, world, tmp_path):
+    foreign = pytest.importorskip("foreign")
+    data = foreign.write_libero(tmp_path / "set")
+    adp("train", data, "--action-space", "libero", "--base", "tiny", "--steps", 1, "--out", tmp_path / "out")
+    result = world.run(checkpoint=tmp_path / "out")
+    assert result["success_rate"] == 1 and not result["published"]
