@@ -69,6 +69,7 @@ class Console(GraphNode):
         self.every(OVERLAY_S, self._follow_demand)
         # In this process, drawing the arm or reading an episode would make the operator's keys late.
         self._drawing_pool = background_pool()
+        self._drawing: asyncio.Future[bytes] | None = None
         self._reading_pool = background_pool()
         review = None
         if settings.dataset:
@@ -89,7 +90,9 @@ class Console(GraphNode):
         if qpos is None:
             return None
         with suppress(RuntimeError):  # the pool has ended, and so will we
-            return await asyncio.wrap_future(self._drawing_pool.submit(spectator_jpeg, qpos))
+            if self._drawing is None or self._drawing.done():  # Pages share a picture, so that none queue up.
+                self._drawing = asyncio.wrap_future(self._drawing_pool.submit(spectator_jpeg, qpos))
+            return await asyncio.shield(self._drawing)
         return None
 
     def keep_watching(self) -> None:
