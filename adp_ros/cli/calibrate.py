@@ -99,19 +99,15 @@ def _call_on_episodes(policy: "Policy", episodes: Sequence["Steps"], frames: int
 
     from adp_ros.datasets.sources import progress
 
-    all_steps = [(number, step) for number, episode in enumerate(episodes) for step in range(len(episode.actions))]
-    chosen: dict[int, set[int]] = {}
-    for index in np.linspace(0, len(all_steps) - 1, frames).astype(int):
-        number, step = all_steps[index]
-        chosen.setdefault(number, set()).add(step)
-
-    for number in progress(list(chosen), "Encoding"):
-        episode = episodes[number]
+    all_steps = sum(len(episode.actions) for episode in episodes)
+    chosen = np.linspace(0, all_steps - 1, frames).astype(int)  # counted from the next episode's first step
+    for episode in progress(episodes, "Encoding"):
         space = policy.action_space or episode.space
-        for step, images in enumerate(episode.frames()):
-            if step in chosen[number]:
-                proprio = None if space.proprio == "none" else episode.proprio[step]
-                policy.predict(images, episode.instruction, proprio, center_crop=space.center_crop)
+        is_here = chosen < len(episode.actions)
+        for sample in episode.samples(chosen[is_here]):
+            proprio = None if space.proprio == "none" else sample.proprio
+            policy.predict(sample.images, sample.instruction, proprio, center_crop=space.center_crop)
+        chosen = chosen[~is_here] - len(episode.actions)
 
 
 def describe(result: dict[str, Any]) -> str:
