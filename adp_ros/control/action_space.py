@@ -104,17 +104,28 @@ class ActionSpace(BaseModel):
             raise AdpError(f"Correct the action space in {path}: {faults}.") from error
 
     @classmethod
+    def named(cls, choice: str | Path) -> "ActionSpace":
+        """A shipped one, or a YAML file."""
+        shipped = _shipped()
+        path = shipped.get(str(choice).lower(), user_path(choice))
+        if not path.is_file():
+            raise unknown("action_space", choice, [*shipped, "the path of a YAML file"])
+        return cls.read(path)
+
+    @classmethod
     def find(cls, choice: str | Path | None, checkpoint: Path, stats_key: str) -> "ActionSpace | None":
         """The user's choice, else the checkpoint's own, else the shipped one that claims its data set."""
-        shipped = {path.stem: path for path in sorted((CONFIG / "action_spaces").glob("*.yaml"))}
         if choice:
-            path = shipped.get(str(choice).lower(), user_path(choice))
-            if not path.is_file():
-                raise unknown("action_space", choice, [*shipped, "the path of a YAML file"])
-            return cls.read(path)
+            space = cls.named(choice)
+            if "data" in space.model_fields_set:  # Its gripper's ends are the data's, and may be a policy's reversed.
+                raise AdpError(
+                    f"{choice} has a `data:` section, so it describes a data set and no policy. "
+                    f"Leave out action_space: a checkpoint that was trained on that data has its own {FILE}."
+                )
+            return space
         if (checkpoint / FILE).is_file():
             return cls.read(checkpoint / FILE)
-        for path in shipped.values():
+        for path in _shipped().values():
             space = cls.read(path)
             if space.stats_keys and fnmatchcase(stats_key.lower(), space.stats_keys):
                 return space
@@ -140,6 +151,10 @@ class ActionSpace(BaseModel):
         # Overshoot is rounded off. A value in other units must reach the driver as it is, which stops for it.
         gripper = np.where(plausible_gripper(gripper), gripper.clip(0, 1), gripper)
         return np.column_stack([linear, angular, gripper])
+
+
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((CONFIG / "action_spaces").glob("*.yaml"))}
 
 
 def _describe_fault(place: tuple[int | str, ...], message: str) -> str:

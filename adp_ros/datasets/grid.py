@@ -12,20 +12,13 @@ from adp_ros.control.history import MAX_GAP_S
 from adp_ros.control.planner import FINGERS_MOVING_RAD_PER_STEP
 from adp_ros.control.poses import Array, difference, lengths
 from adp_ros.control.views import MAX_PAIR_GAP_S
+from adp_ros.datasets.idling import COMMAND_REST, gripping, merge_idle_steps, pose_noise
 from adp_ros.datasets.recording import EpisodeTracks, Track
 from adp_ros.errors import AdpError
 from adp_ros.ros import decode, topics
 
-# Travel, in m and rad, that does not yet count as motion.
-COMMAND_REST = np.array([0.0001, 0.001])
-# For measured motion the arm's noise decides, within these bounds.
-MIN_MEASURED_REST = np.array([0.0003, 0.003])
-MAX_MEASURED_REST = np.array([0.003, 0.03])
-NOISE_PER_QUARTILE = 3  # times the lower quartile of the second differences is about 8 standard deviations
-SMOOTH_WITHIN_S = 0.05  # between reports that are further apart, noise cannot be told from motion
 GRIPPER_CHANGE_SHARE = 0.02  # of a step: a gripper command that lasts longer counts
 ROUNDING_STEPS = 1e-4  # A step that is complete but for rounding counts.
-FINGER_DELAY_S = 0.5  # the longest that fingers may take to answer a command
 FINGER_STROKE_RAD = 0.08  # a shorter one is a bounce or a slip
 FULL_STROKE_RAD = math.radians(80)  # a Jaco2's, in which every gripper is given
 FINGERS_HALF_CLOSED_RAD = 0.7
@@ -71,7 +64,7 @@ def convert(tracks: EpisodeTracks, space: ActionSpace) -> tuple[Grid, Array]:
     # What it should answer: the commands if there were any, and otherwise what the arm did.
     fingers_rad = tracks.fingers_rad.nearest(bounds_s).values
     measured_moves = differences(_poses_at(tracks.poses, bounds_s))
-    measured_rest = _noise(tracks.poses)
+    measured_rest = pose_noise(tracks.poses)
     if tracks.actions:
         mean_actions = _means(tracks.actions, bounds_s)
         first_action = tracks.actions.nearest(bounds_s[:1]).values[0]
@@ -121,41 +114,6 @@ def runs(flags: Array) -> list[Array]:
     return [stretch for stretch in stretches if flags[stretch].any()]
 
 
-def merge_idle_steps(moves: Array, rest: Array, needed: Array) -> tuple[Array, Array]:
-    """Each step's travel, and whether the step counts.
-
-    An idle step hands its travel on to the next. So noise at rest cancels, and a slow creep is not lost.
-    """
-    merged = np.zeros_like(moves)
-    busy = needed.copy()
-    rest_m, rest_rad = rest.tolist()
-    carried = np.zeros(6)
-    for step, move in enumerate(moves):
-        carried = carried + move
-        values = carried.tolist()  # NumPy is slow on six numbers
-        if busy[step] or math.hypot(*values[:3]) > rest_m or math.hypot(*values[3:]) > rest_rad:
-            merged[step] = carried
-            busy[step] = True
-            carried = np.zeros(6)
-    return merged, busy
-
-
-def gripping(gripper: Array, fingers_rad: Array, step_s: float) -> Array:
-    """The steps from a gripper command to one after the fingers stop, while the grip tightens.
-
-    `fingers_rad` has a row more, for the end of the last step.
-    """
-    moving = np.abs(np.diff(fingers_rad, axis=0)).max(axis=1) > FINGERS_MOVING_RAD_PER_STEP
-    just_moved = np.append(False, moving[:-1])
-    needed = moving | just_moved
-    max_delay_steps = max(round(FINGER_DELAY_S / step_s), 1)
-    for command_step in np.flatnonzero(np.diff(gripper)) + 1:
-        response = moving[command_step : command_step + max_delay_steps]
-        waited_steps = response.argmax() + 1 if response.any() else len(response)
-        needed[command_step : command_step + waited_steps] = True
-    return needed
-
-
 def _bounds_s(scene: Track, arm_tracks: list[Track], step_s: float) -> Array:
     """From the first frame that has the arm's state, to the end of that state.
 
@@ -202,22 +160,6 @@ def _poses_at(poses: Track, times_s: Array) -> Array:
     coordinates_m = [np.interp(times_s, poses.stamps_s, poses.values[:, axis]) for axis in range(3)]
     rotation_at = Slerp(poses.stamps_s, Rotation.from_rotvec(poses.values[:, 3:]))
     return np.column_stack([*coordinates_m, rotation_at(times_s).as_rotvec()])
-
-
-def _noise(poses: Track) -> Array:
-    """How far apart two reports of an arm at rest may be.
-
-    Real motion is smooth at 100 Hz, so the smaller second differences are noise. A repeated report says nothing.
-    """
-    if np.median(np.diff(poses.stamps_s)) > SMOOTH_WITHIN_S:
-        return MIN_MEASURED_REST
-    moves = differences(poses.values)
-    new_moves = moves[moves.any(axis=1)]
-    second_differences = lengths(np.diff(new_moves, axis=0))
-    if len(second_differences) == 0:
-        return MIN_MEASURED_REST
-    noise = NOISE_PER_QUARTILE * np.percentile(second_differences, 25, axis=0)
-    return np.array(np.clip(noise, MIN_MEASURED_REST, MAX_MEASURED_REST))
 
 
 def _commanded_gripper(open_shares: Array, starts_open: bool) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -11,17 +10,8 @@ from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.data_layout import ROTATION_VALUES, DataLayout
 from adp_ros.control.poses import PROPRIO_VALUES, Array
 from adp_ros.datasets.episodes import Misread
-from adp_ros.datasets.grid import (
-    COMMAND_REST,
-    FULL_STROKE_RAD,
-    ROUNDING_STEPS,
-    Grid,
-    differences,
-    gripping,
-    in_units,
-    merge_idle_steps,
-    proprio_rows,
-)
+from adp_ros.datasets.grid import FULL_STROKE_RAD, ROUNDING_STEPS, Grid, differences, in_units, proprio_rows
+from adp_ros.datasets.idling import COMMAND_REST, gripping, merge_idle_steps
 from adp_ros.errors import AdpError
 
 GRIPPER_SLACK = 0.05  # of its stroke
@@ -40,7 +30,7 @@ class Rows:
 
 def find_space(choice: str | None, cameras: Sequence[str] | None = None) -> ActionSpace | None:
     """For the options --action-space and --cameras."""
-    space = ActionSpace.find(choice, Path(), "") if choice else None
+    space = ActionSpace.named(choice) if choice else None
     if not cameras:
         return space
     if space is None:

@@ -212,5 +212,7 @@ def _doubts(episodes: list[Rows], equals: list[ActionSpace]) -> list[str]:
             doubts.append(f"{name} fits equally as {' or '.join(distinct)}.")
     if compare(episodes, space)[1] is None:
         doubts.append("the tool hardly turns, so nothing confirms the rotations or their unit.")
-    doubts.append("it moves no real arm until you add the line `arm:` with the arm that was recorded.")
+    doubts.append(
+        "its policy moves no real arm unless you add `arm:`, with the arm that was recorded, before training."
+    )
     return doubts

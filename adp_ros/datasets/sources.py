@@ -66,7 +66,7 @@ def local_folder(name: Path) -> Path:
     if name.exists() or not HUB_NAME.fullmatch(str(name)):
         return name
     need_lerobot_extra()
-    from adp_ros.datasets.lerobot.catalogue import download
+    from adp_ros.datasets.lerobot.index import download
 
     return download(str(name))
 

@@ -123,16 +123,10 @@ def read_with_notes(folder: Path, space: ActionSpace | None, must_agree: bool = 
             notes.append(f"Left out {name}, which has no instruction. Give it one with `adp dataset relabel`.")
             continue
         if demo.space is None:
-            raise AdpError(
-                " ".join(
-                    [
-                        "This LeRobot data set does not say what its numbers mean, so it needs --action-space.",
-                        *notes[:1],
-                    ]
-                )
-            )
-        is_own_space_used = space and not must_agree and contradiction(space, demo.space)
-        pieces = _steps(demo, _common_space(demo, None if is_own_space_used else space, found))
+            advice = " ".join(notes[:1])
+            raise AdpError(f"'{folder}' does not say what its numbers mean, so it needs --action-space. {advice}")
+        given = None if space and not must_agree and contradiction(space, demo.space) else space
+        pieces = _steps(demo, _common_space(demo, given, found))
         lost = int(demo.grid.busy.sum()) - sum(len(piece.actions) for piece in pieces)
         if not pieces:
             notes.append(f"Left out {name}, which is all idle or all gaps.")

@@ -1,12 +1,10 @@
 """A training run, from the user's options to the checkpoint."""
 
-import difflib
 import gc
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,19 +14,18 @@ from rich.progress import Progress
 from safetensors import SafetensorError
 
 from adp_ros.datasets.steps import Steps
-from adp_ros.errors import AdpError, unknown
-from adp_ros.files import checkpoint_folder
+from adp_ros.errors import AdpError
 from adp_ros.policy import memory
 from adp_ros.policy.checkpoint import Checkpoint
 from adp_ros.policy.weights import load_model
 from adp_ros.training import plot
 from adp_ros.training.batches import CORRECTION_WEIGHT, Batches
+from adp_ros.training.choice import choose_recipe
 from adp_ros.training.folder import FORMAT, PLOT, REPORT, RunFolder, write_json
 from adp_ros.training.options import TrainingOptions, make_plan
 from adp_ros.training.process_group import ProcessGroup, join_process_group
 from adp_ros.training.recipe import Recipe, RecipeSetup
 from adp_ros.training.samples import Samples, SampleSource
-from adp_ros.training.tiny import AUXILIARY_FILE, TINY
 from adp_ros.training.trainer import Trainer, validation_l1
 
 REPORTS = 20  # in a run, each with a validation and a save
@@ -46,7 +43,7 @@ class FinishedRun(NamedTuple):
 
 def train(options: TrainingOptions) -> FinishedRun | None:
     """None in all processes but the main one."""
-    setup = _choose_recipe(options)
+    setup = choose_recipe(options)
     folder = RunFolder(options.out)
     with join_process_group(setup.compute()) as group:
         run = TrainingRun(setup, folder, group)
@@ -63,32 +60,6 @@ def train(options: TrainingOptions) -> FinishedRun | None:
         except (OSError, SafetensorError) as error:
             raise AdpError(f"{error}. Once that is put right, the same command goes on from its last save.") from error
     return finished if group.is_main else None
-
-
-def _choose_recipe(options: TrainingOptions) -> RecipeSetup:
-    # Only the chosen one is imported, since the bundled policy's needs MuJoCo.
-    if not options.datasets:
-        from adp_ros.training.tiny.bundled import BundledSetup
-
-        return BundledSetup(options)
-
-    base = options.base or ""
-    if base.lower() == TINY:
-        from adp_ros.training.tiny.from_recordings import FromRecordingsSetup
-
-        return FromRecordingsSetup(options)
-
-    may_be_a_checkpoint = "/" in base or Path(base).exists()
-    if not may_be_a_checkpoint and difflib.get_close_matches(base.lower(), [TINY]):
-        raise unknown("base", base, [TINY, "a folder", "a Hub name"])
-    base_folder = checkpoint_folder(base) if base else None
-    if base_folder and (base_folder / AUXILIARY_FILE).is_file():
-        from adp_ros.training.tiny.continued import ContinuedSetup
-
-        return ContinuedSetup(options, base_folder)
-    from adp_ros.training.lora import LoraSetup
-
-    return LoraSetup(options)
 
 
 class TrainingRun:

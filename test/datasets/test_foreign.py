@@ -68,7 +68,9 @@ def test_each_layout_gives_the_same_steps_when_stated_and_when_proposed(
     assert_is_the_motion(read_dataset(folder, space_with(data, frame=frame)), fps)
 
     adp("dataset", "describe", folder, "--out", tmp_path / "space.yaml")
-    proposed = ActionSpace.read(tmp_path / "space.yaml")
+    proposed = find_space(tmp_path / "space.yaml")
+    with pytest.raises(AdpError, match="describes a data set and no policy"):
+        ActionSpace.find(tmp_path / "space.yaml", tmp_path, "")
     assert (proposed.data.actions, proposed.frame, proposed.arm) == (actions, frame, None)
     assert_is_the_motion(read_dataset(folder, proposed), fps)
 

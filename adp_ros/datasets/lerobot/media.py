@@ -34,7 +34,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except AdpError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, av.FFmpegError, pa.ArrowException) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, av.FFmpegError, pa.ArrowException) as error:
         raise AdpError(f"{path} is missing or damaged ({error!r}). Copy or download the data set again.") from error
 
 

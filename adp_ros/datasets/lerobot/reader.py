@@ -19,7 +19,7 @@ from adp_ros.datasets.demo import Demo, Loaders
 from adp_ros.datasets.episodes import Misread
 from adp_ros.datasets.grid import Grid
 from adp_ros.datasets.lerobot import features
-from adp_ros.datasets.lerobot.catalogue import INFO, Entry, open_catalogue, read_info
+from adp_ros.datasets.lerobot.index import INFO, Entry, open_index, read_info
 from adp_ros.datasets.lerobot.media import Camera, reading, side_by_side, stored_images, video_bytes, video_frames
 from adp_ros.datasets.meaning import Rows
 from adp_ros.datasets.proposal import Proposal, propose
@@ -57,6 +57,8 @@ class LeRobotReader:
             self._fps = float(info["fps"])
             self._action_keys = features.choose_columns(self._features, layout.action_columns, features.USUAL_ACTIONS)
             self._state_keys = features.choose_columns(self._features, layout.state_columns, features.USUAL_STATES)
+            self._action_values = features.count_values(self._features, self._action_keys)
+            self._state_values = features.count_values(self._features, self._state_keys)
             self._cameras = features.colour_cameras(self._features)
             if self.space:
                 self._cameras = features.choose_cameras(self._features, self.space)
@@ -65,13 +67,13 @@ class LeRobotReader:
                 f"'{folder}' has no frame rate, or no column `action` among: {', '.join(self._features)}. "
                 "If its actions have another name, give it as action_columns under `data:` in the action space."
             )
-        self._catalogue = open_catalogue(folder, info)
+        self._index = open_index(folder, info)
         self._is_our_export = has_own_space and RECORDED in self._features
         if self.space and not self._is_our_export:
             self._check_against(self.space)
 
     def loaders(self) -> Loaders:
-        entries = self._catalogue.entries
+        entries = self._index.entries
         names = [str(entry.get(SOURCE) or "") for entry in entries]
         if not all(names) or len(set(names)) < len(names):  # as after LeRobot merged two exports
             with reading(self._folder / "meta"):
@@ -105,8 +107,7 @@ class LeRobotReader:
                 "write `actions: measured` under `data:` in the action space."
             )
         try:
-            action_values = features.count_values(self._features, self._action_keys)
-            meaning.check_sizes(action_values, features.count_values(self._features, self._state_keys), space)
+            meaning.check_sizes(self._action_values, self._state_values, space)
             if self._sample and (why := fit.objection(self._sample, self._with_found_pose(space))):
                 raise AdpError(f"The action space does not fit '{self._folder}'. {why}")
         except AdpError as error:
@@ -125,7 +126,7 @@ class LeRobotReader:
     @cached_property
     def _sample(self) -> list[Rows]:
         """Episodes from all over the data set."""
-        entries = self._catalogue.entries
+        entries = self._index.entries
         stride = max(math.ceil(len(entries) / SAMPLED_EPISODES), 1)
         found = []
         for entry in entries[::stride]:
@@ -148,10 +149,10 @@ class LeRobotReader:
 
     def _stored(self, entry: Entry) -> StoredEpisode:
         with reading(self._folder / "meta"):
-            path = self._catalogue.data_path(entry)
+            path = self._index.data_path(entry)
         with reading(path):
             table = self._table(path)
-            rows = self._catalogue.own_rows(entry, table["episode_index"])
+            rows = self._index.own_rows(entry, table["episode_index"])
             columns = {key: column[rows].astype(float) for key, column in table.items()}
             are_numbers = all(np.isfinite(column).all() for column in columns.values())
             if len(rows) == 0 or len(rows) != entry["length"] or not are_numbers:
@@ -181,7 +182,7 @@ class LeRobotReader:
                 if self._features[key]["dtype"] == "image":
                     cameras.append(partial(stored_images, stored.path, key, stored.file_rows))
                     continue
-                video, start_s = self._catalogue.video(entry, key)
+                video, start_s = self._index.video(entry, key)
                 video_times_s = start_s + stored.columns["timestamp"][:, 0]
                 cameras.append(partial(video_frames, video, video_times_s, 1 / self._fps))
                 size_bytes += video_bytes(video, len(rows.actions))
@@ -203,7 +204,7 @@ class LeRobotReader:
         if len(indices) > 1:
             raise AdpError("Its task changes on the way, and an episode has one instruction. Split it.")
         listed = entry.get("tasks") or [""]
-        return str(self._catalogue.tasks.get(indices[0], listed[0]) or "")
+        return str(self._index.tasks.get(indices[0], listed[0]) or "")
 
     def _grid(self, name: str, rows: Rows) -> tuple[Grid, Array]:
         if self.space is None or self._is_our_export:  # Our export has no idle steps left.

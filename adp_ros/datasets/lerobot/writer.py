@@ -12,8 +12,8 @@ import yaml
 
 from adp_ros.control.action_space import RECIPE, ActionSpace
 from adp_ros.control.poses import Array
-from adp_ros.datasets.lerobot.catalogue import INFO, TASKS, VERSION
 from adp_ros.datasets.lerobot.features import ACTION, IMAGES, STATE
+from adp_ros.datasets.lerobot.index import INFO, TASKS, VERSION
 from adp_ros.datasets.lerobot.media import CODEC, PIXELS
 from adp_ros.datasets.lerobot.reader import CORRECTION, RECORDED, SOURCE, SPACE
 from adp_ros.datasets.lerobot.statistics import of_numbers, of_pictures

@@ -46,12 +46,12 @@ def download(name: str) -> Path:
     return hub.download(name, ["meta/*", "data/*", "videos/*"], repo_type="dataset", check=check)
 
 
-def open_catalogue(folder: Path, info: dict[str, Any]) -> "Catalogue":
-    kind = JoinedCatalogue if info["codebase_version"] == VERSION else SeparateCatalogue
+def open_index(folder: Path, info: dict[str, Any]) -> "EpisodeIndex":
+    kind = JoinedIndex if info["codebase_version"] == VERSION else SeparateIndex
     return kind(folder, info)
 
 
-class Catalogue(ABC):
+class EpisodeIndex(ABC):
     entries: list[Entry]
     tasks: dict[int, str | None]
 
@@ -77,7 +77,7 @@ class Catalogue(ABC):
         return self._folder / path
 
 
-class SeparateCatalogue(Catalogue):
+class SeparateIndex(EpisodeIndex):
     def __init__(self, folder: Path, info: dict[str, Any]) -> None:
         super().__init__(folder, info)
         with reading(folder / "meta/tasks.jsonl"):
@@ -99,7 +99,7 @@ class SeparateCatalogue(Catalogue):
         return {"episode_index": index, "episode_chunk": index // self._info["chunks_size"]}
 
 
-class JoinedCatalogue(Catalogue):
+class JoinedIndex(EpisodeIndex):
     def __init__(self, folder: Path, info: dict[str, Any]) -> None:
         super().__init__(folder, info)
         with reading(folder / TASKS):
