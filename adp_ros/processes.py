@@ -35,7 +35,7 @@ def block_sigint() -> Iterator[None]:
 
 
 def background_pool(workers: int = 1) -> ProcessPoolExecutor:
-    """Processes that use only spare time. They start at the first job, and end with the thread that gave it."""
+    """Processes of a lower priority. They start at the first job, and end with the thread that gave it."""
     return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_in_background)
 
 
@@ -50,7 +50,7 @@ def end_pools(*pools: ProcessPoolExecutor) -> None:
 def _start_in_background() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent(signal.SIGKILL)
-    os.nice(19)
+    os.nice(5)
 
 
 def module_arguments(module: str) -> list[str]:

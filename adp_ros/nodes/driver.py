@@ -18,7 +18,6 @@ from adp_ros.arms.opening import open_arm
 from adp_ros.assembly import make_controller
 from adp_ros.control.controller import Command
 from adp_ros.control.stops import RESTS, STOPS, State
-from adp_ros.control.tracking import TICK_S
 from adp_ros.errors import AdpError
 from adp_ros.nodes.task_server import TaskServer
 from adp_ros.nodes.workcell import make_workcell
@@ -29,6 +28,7 @@ from adp_ros.ros.node import HEARTBEAT_S, UNRELIABLE, GraphNode
 from adp_ros.ros.service import offer
 from adp_ros.ros.stop_socket import StopSocket
 from adp_ros.ros.telemetry import Telemetry
+from adp_ros.ros.ticker import Ticker
 
 STATUS_S = 0.5  # and at every change
 MAX_CLOCK_STEP_S = 0.05
@@ -44,7 +44,6 @@ class Driver(GraphNode):
         self._workcell = make_workcell(self, self._arm)
         self._controller = make_controller(settings, self._arm.info)
         self._tasks = TaskServer(self, self._controller, self._workcell)
-        self._tick_was_early = False
         self._end_s = math.inf
         self._clock_offset_s = _clock_offset_s()
         self._fault_detail = ""
@@ -60,7 +59,7 @@ class Driver(GraphNode):
         self._subscribe()
         self._offer_services()
         self._stop_socket = StopSocket(self.get_namespace())
-        self.every(TICK_S, self._on_timer)
+        self._ticker = Ticker(self, self._tick)
         self.every(STATUS_S, self._publish_status)
         self._log_advice()
 
@@ -93,18 +92,6 @@ class Driver(GraphNode):
         self._arm.close()
         for publisher in (self._telemetry.twists, self._status, self._tasks.results):
             publisher.wait_for_all_acked(encode.LAST_WORDS)
-
-    def _on_timer(self) -> None:
-        if self._tick_was_early:
-            self._tick_was_early = False
-        else:
-            self._tick()
-
-    def _tick_early(self) -> None:
-        """A new chunk need not wait for the timer. This takes the next tick's place, so the rate stays 100 Hz."""
-        if not self._tick_was_early:
-            self._tick_was_early = True
-            self._tick()
 
     def _tick(self) -> None:
         """Read the arm, let the controller decide, and send its command."""
@@ -196,7 +183,7 @@ class Driver(GraphNode):
             self._controller.stop("bad_chunk")
         elif not self._tasks.is_pending and self._controller.receive(chunk, now_s):
             self._unplayed.append((message.header, now_s))
-            self._tick_early()
+            self._ticker.tick_now()
             self._telemetry.publish_path(chunk)
 
     def _on_heartbeat(self, message: Header) -> None:

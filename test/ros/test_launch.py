@@ -110,14 +110,15 @@ def parent(folder, arms):
 
 
 def test_two_arms_run_in_pushed_namespaces_and_a_remapped_topic_is_profiled(ros, tmp_path, adp):
-    left = "arm('left', SetRemap('trace', 'other/name'), namespace='', duration='90', record='bag')"
-    right = "arm('', namespace=LaunchConfiguration('namespace'), role='teleop')"
+    patient = "heartbeat_timeout_s='2', camera_timeout_s='2', max_frame_age_s='2'"  # two graphs share two cores
+    left = f"arm('left', SetRemap('trace', 'other/name'), namespace='', duration='90', record='bag', {patient})"
+    right = f"arm('', namespace=LaunchConfiguration('namespace'), role='teleop', {patient})"
     with closing(Graph(tmp_path, command=parent(tmp_path, f"{left}, {right}"))) as graph:
         graph.watch("/left/adp/other/name", DiagnosticArray)
         graph.until(lambda: len(graph.seen["/left/adp/other/name"]) > 20 and graph.status())
         assert graph.call("/left/adp/stop").success
         graph.wait(0.6)
-        assert graph.status() == "waiting" and not graph.seen["chunk"]
+        assert (graph.status(), graph.status("stop_reason"), graph.seen["chunk"]) == ("waiting", "", [])
     report = adp("profile", tmp_path / "bag")
     assert report["namespace"] == "/left/adp" and report["frame_to_command_ms"]["p50"] > 0
 
