@@ -110,7 +110,7 @@ def _numbers(name: str, kind: str, stored: list[bytes]) -> Array:
         return np.array([reader.decode(Message(name, kind, 0, stored[index]).decode()) for index in indices])
 
     length = len(stored[0])
-    if length > max(reader.bytes_from_end) and all(len(cdr) == length for cdr in stored):
+    if length > max(reader.bytes_from_end) and set(map(len, stored)) == {length}:
         table = np.frombuffer(b"".join(stored), np.uint8).reshape(len(stored), length)
         columns = [table[:, -offset:][:, :DOUBLE_BYTES] for offset in reader.bytes_from_end]
         values = np.hstack(columns).view("<f8")

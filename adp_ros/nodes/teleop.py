@@ -91,9 +91,10 @@ class Teleop(GraphNode):
             return
         if age_s > STEER_LIFE_S:
             self._report_late(source, age_s)
-            reading = mapper.without_motion(reading)
-        is_gripper_open = self._reported.get("gripper") != "closed"
-        action, pressed = mapper.update(reading, is_gripper_open)
+            action = None
+            pressed = mapper.update_late(reading)
+        else:
+            action, pressed = mapper.update(reading, gripper_open=self._reported.get("gripper") != "closed")
         # An idle source sends nothing, or it would release the arm while another source steers it.
         has_changed = mapper.held != was_held or (mapper.held and "gripper" in reading.buttons)
         is_repeat_due = mapper.held and self._heard_s - self._steered_s > MIN_GAP_S

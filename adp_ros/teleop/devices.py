@@ -95,13 +95,15 @@ class ActionMapper:
         self._gripper = UNCHANGED
         self.held = False
 
-    def without_motion(self, late: DeviceReading) -> DeviceReading:
-        """What still holds of a reading that was held up on its way, since the operator may have let go.
+    def update_late(self, reading: DeviceReading) -> frozenset[str]:
+        """The episode buttons that were just pressed, in a reading that was held up on its way.
 
-        Nothing moves on it. But a button that stays down is not pressed anew, and an episode's buttons still count.
+        The operator may have let go since, so nothing moves. A gripper button that stays down is not pressed anew.
         """
-        buttons = late.buttons if "gripper" in self._buttons else late.buttons - {"gripper"}
-        return DeviceReading(np.zeros(6), False, buttons)
+        pressed = reading.buttons - self._buttons - {"gripper"}
+        self._buttons = (self._buttons & reading.buttons) | pressed
+        self.held = False
+        return pressed
 
     def update(self, reading: DeviceReading, gripper_open: bool) -> tuple[Array | None, frozenset[str]]:
         """A base-frame twist and the gripper if the control is held, and the episode buttons that were just pressed."""

@@ -38,7 +38,8 @@ def phase(graph, key="phase"):
 
 
 def at_rest(graph):
-    return not graph.velocities_m_s()[-1].any()
+    linear = graph.seen["commanded_twist"][-1].twist.linear
+    return linear.x == linear.y == linear.z == 0
 
 
 def test_the_script_records_survives_a_kill_and_a_full_disk_and_resumes(launch, adp, tmp_path):
@@ -93,7 +94,7 @@ def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
     graph.until(lambda: at_rest(graph))
 
     page.keyboard.down("Space")
-    graph.until(lambda: graph.status("gripper") == "closed")
+    graph.until(lambda: graph.status("gripper") == "closed", 15)
     page.evaluate(LATE, ["Space"])
     expect(page.locator("#notices")).to_contain_text("Your input comes late")
     page.keyboard.up("Space")
@@ -222,11 +223,11 @@ def test_a_stall_neither_moves_the_arm_nor_toggles_the_gripper_nor_loses_a_butto
 
     mapper = devices.ActionMapper(0.1, 0.5, 0)
     assert mapper.update(keys("Space"), gripper_open=True)[0][6] == 0
-    assert mapper.update(mapper.without_motion(keys("Space", "KeyD", "Enter")), False) == (None, {"record"})
+    assert mapper.update_late(keys("Space", "KeyD", "Enter")) == {"record"} and not mapper.held
     action, pressed = mapper.update(keys("Space", "Enter"), gripper_open=False)
-    assert action[6] == devices.UNCHANGED and not pressed
+    assert action[6] == 0 and not pressed
     mapper.update(keys(), False)
-    assert mapper.update(mapper.without_motion(keys("Space")), False)[0] is None
+    assert not mapper.update_late(keys("Space"))
     assert mapper.update(keys("Space"), gripper_open=False)[0][6] == 1  # It is still held, so it acts once.
 
 

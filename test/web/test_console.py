@@ -94,9 +94,8 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     expect(page.locator("#answer")).to_contain_text("Call recover")
     page.click("text=Reset")
     graph.until(lambda: graph.status("seed") == "1")
-    graph.wait(0.1)
+    graph.until(lambda: np.abs(decode.pose(graph.seen["measured_pose"][-1])[:3] - START_POSE[:3]).max() < 0.002)
     assert graph.status() == "stopped"
-    assert np.abs(decode.pose(graph.seen["measured_pose"][-1])[:3] - START_POSE[:3]).max() < 0.002
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Blank) as site:
         threading.Thread(target=site.serve_forever, args=[0.05], daemon=True).start()
