@@ -24,7 +24,7 @@ class GapWatch:
         longest_s = 2 * MAX_PAIR_GAP_S if is_frame else MAX_GAP_S
         if message.topic not in self._last_s:
             longest_s = RAGGED_S
-        last_s = self._last_s.get(message.topic, self._first_s)
+        last_s = max(self._last_s.get(message.topic, 0.0), self._first_s)  # A frame may be older than the episode.
         if stamp_s - last_s > longest_s + decode.SAME_STAMP_S:
             self._closed.append(Gap(message.topic, last_s - self._first_s, stamp_s - last_s))
         self._last_s[message.topic] = stamp_s

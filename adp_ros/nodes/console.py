@@ -1,12 +1,12 @@
 """The console node. It subscribes only while a page or the overlay topic is being watched."""
 
 import asyncio
+import logging
 import math
 import os
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -70,6 +70,7 @@ class Console(GraphNode):
         # In this process, drawing the arm or reading an episode would make the operator's keys late.
         self._drawing_pool = background_pool()
         self._drawing: asyncio.Future[bytes] | None = None
+        self._can_draw = True
         self._reading_pool = background_pool()
         review = None
         if settings.dataset:
@@ -83,17 +84,22 @@ class Console(GraphNode):
         return text, {"url": self._url}, True
 
     def close(self) -> None:
+        logging.disable()  # Requests that are under way now fail, which is no news. ROS has its own log.
         end_pools(self._drawing_pool, self._reading_pool)
 
     async def spectate(self) -> bytes | None:
         qpos = self._state.simulator_qpos(time.monotonic())
-        if qpos is None:
+        if qpos is None or not self._can_draw:
             return None
-        with suppress(RuntimeError):  # the pool has ended, and so will we
+        try:
             if self._drawing is None or self._drawing.done():  # Pages share a picture, so that none queue up.
                 self._drawing = asyncio.wrap_future(self._drawing_pool.submit(spectator_jpeg, qpos))
             return await asyncio.shield(self._drawing)
-        return None
+        except Exception as error:  # as without OpenGL, which a simulated arm with a real camera does not need
+            self._can_draw = False
+            if not isinstance(error, RuntimeError):  # which is how a pool ends
+                self.get_logger().warning(f"The console cannot draw the arm ({error}). Install OSMesa.")
+            return None
 
     def keep_watching(self) -> None:
         self._asked_s = time.monotonic()

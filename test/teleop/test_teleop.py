@@ -140,7 +140,7 @@ def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
 
     page.click("[data-call='episode/record']")
     page.keyboard.down("w")
-    graph.until(lambda: phase(graph, "open_instruction") == "wave and wander")
+    expect(page.locator("#phase")).to_have_text(re.compile(r"recording (0\.[5-9]|[1-9])"))
     graph.process.send_signal(signal.SIGINT)
     assert graph.finish()[1]["total"] == 3 and "episode_000002 as unfinished" in graph.log.read_text()
     assert "Traceback" not in graph.log.read_text() and "leaked" not in graph.log.read_text()
