@@ -12,7 +12,6 @@ from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import resolve
 
 MAX_PORT = 65535
-READ_BUFFER_BYTES = 2 * 2**20  # With less, reading pauses several times within two 640x480 views.
 IDLE_CONNECTION_S = 75  # This also ends one whose headers never finish.
 
 
@@ -66,7 +65,6 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             access_log=None,
             shutdown_timeout=2,
             keepalive_timeout=IDLE_CONNECTION_S,
-            read_bufsize=READ_BUFFER_BYTES,
             auto_decompress=False,
         )
     return {"url": url}
