@@ -120,7 +120,7 @@ def test_the_keyboard_and_a_browsers_gamepad(page, launch, tmp_path):
     listeners = graph.node.get_subscriptions_info_by_topic(graph.node.resolve_topic_name("chunk"))
     assert {listener.node_name for listener in listeners} == {"probe", "console"}  # no stray policy can move it
 
-    page.click("text=Redo")
+    page.get_by_role("button", name="Redo").click()
     expect(page.locator("#count")).to_have_text("0 saved, 0 in all")
     assert len(list((tmp_path / "demos/withdrawn").iterdir())) == 1
     page.evaluate("hold([0, -1, 0, 0], 4)")

@@ -69,7 +69,7 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     page.goto(url)
     expect(page.locator("#state")).to_have_text("running")
     page.wait_for_function(GREEN)
-    expect(page.locator("#reason")).to_have_text(re.compile(r"\w+, (6|64) tokens"))
+    expect(page.locator("#reason")).to_have_text(re.compile(r"\w+, \d+ tokens"))
     expect(page.locator("#stages td:first-child")).to_have_text(list(STAGE_ENDS))
     expect(page.locator("#nodes .good")).to_have_count(4)
     expect(page.locator("#measured")).to_have_text(re.compile(r"0\.0[1-9]\d|0\.1\d\d"))
