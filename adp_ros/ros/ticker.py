@@ -6,7 +6,7 @@ from adp_ros.control.tracking import TICK_S
 from adp_ros.ros.node import GraphNode
 
 TICK_NS = round(TICK_S * 1e9)
-STRETCH_NS = 2_000_000  # After an early tick, the next few are this much longer, until the lead is used up.
+STRETCH_NS = 3_000_000  # After an early tick, the next few are this much longer, until the lead is used up.
 
 
 class Ticker:
