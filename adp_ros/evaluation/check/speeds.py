@@ -84,7 +84,7 @@ def choose(rows: list[Row], quality: Quality) -> tuple[Row, str]:
     """The fastest safe row, or else the reference; and why, in a sentence."""
     reference, *others = rows
     if not is_useful(quality):
-        return reference, "Nothing is chosen, because the policy's own error is too large to judge a shortcut by."
+        return reference, f"The policy's own error is too large to judge a shortcut by, so run it {name(reference)}."
     # A gate that never pruned these calls has shown nothing about its method.
     tried = [row for row in others if row["pruned_share"] > 0 or row["gate"] == "off"]
     good = [row for row in tried if row["safe"] and row["faster"]]

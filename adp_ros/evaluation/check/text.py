@@ -48,10 +48,13 @@ def speed_table(result: dict[str, Any]) -> Table:
 
 
 def speed_legend(result: dict[str, Any]) -> str:
-    return (
+    legend = (
         f"Over {result['calls']} calls, `coarse` and `fine` are the L1 from the first row's actions in each kind of "
-        f"motion. A row is safe if both are at most {result['deviation_limit']:.4f}."
+        "motion."
     )
+    if result["deviation_limit"]:
+        legend += f" A row is safe if both are at most {result['deviation_limit']:.4f}."
+    return legend
 
 
 def method_name(row: dict[str, Any]) -> str:
