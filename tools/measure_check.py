@@ -24,8 +24,8 @@ from adp_ros.settings import resolve
 from adp_ros.sim.task import TIME_LIMIT_S
 
 FIRST_SEED = 50000
-EPISODES = 24  # of each setting
-CHOSEN_EPISODES = 200
+EPISODES = 20  # of each setting
+BOLDEST_EPISODES = 200
 # More than a check tries by itself, so that they run from harmless to ruinous.
 KEEPS = {
     "adp": (0.75, 0.5, 0.375, 0.25, 0.125),
@@ -49,10 +49,10 @@ def play(evaluator, row, scenes):
 
 
 def main(out, data, checkpoint=None):
-    settings = resolve({"checkpoint": checkpoint, "seed": FIRST_SEED, "episodes": CHOSEN_EPISODES})
+    settings = resolve({"checkpoint": checkpoint, "seed": FIRST_SEED, "episodes": BOLDEST_EPISODES})
     with open_log(out, LOG_NAME, Outcome) as log, closing(Evaluator(settings, log)) as evaluator:
         result = checked(out, data, settings)
-        scenes = choose_scenes(settings, None, evaluator.player.space.instruction)
+        scenes = choose_scenes(replace(settings, instruction=result["tasks"][0]["instruction"]), None, "")
         columns = []
         for row in result["rows"]:
             outcomes = play(evaluator, row, scenes[:EPISODES])
@@ -66,11 +66,11 @@ def main(out, data, checkpoint=None):
         print(f"Spearman over {len(columns)} settings: {with_failures:.2f} with failures, {with_time:.2f} with time")
 
         print(*result["findings"], result["why"], sep="\n", flush=True)
-        baseline = play(evaluator, result["rows"][0], scenes[:CHOSEN_EPISODES])
-        summary = summarise(play(evaluator, result["chosen"], scenes[:CHOSEN_EPISODES]), baseline)
-        print(
-            {key: summary[key] for key in ("success_rate", "success_change", "success_change_interval", "time_change")}
-        )
+        # What is chosen depends on the machine's timing. On any machine, it deviates no more than this row does.
+        boldest = max((row for row in result["rows"] if row["safe"]), key=lambda row: row["deviation"])
+        summary = summarise(play(evaluator, boldest, scenes), play(evaluator, result["rows"][0], scenes))
+        shown = ("success_rate", "success_change", "success_change_interval", "time_change")
+        print(f"The boldest safe row, {speeds.name(boldest)}:", {key: summary[key] for key in shown})
 
 
 if __name__ == "__main__":
