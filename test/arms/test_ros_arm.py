@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -19,7 +20,7 @@ from adp_ros import doctor
 from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.poses import difference, lengths
 from adp_ros.errors import AdpError
-from adp_ros.ros import decode
+from adp_ros.ros import decode, launching
 from adp_ros.ros.arm.arm import REPEAT_HALT_S
 from adp_ros.settings import resolve
 
@@ -107,10 +108,12 @@ def test_each_profile_conforms_and_stops_for_each_fault(stack, tmp_path, kind):
         check_pose_target(arm, rig)
 
 
-def test_doctor_names_the_wrong_profile_and_commands_nothing(stack, tmp_path):
+def test_doctor_follows_remaps_names_the_wrong_profile_and_commands_nothing(stack, tmp_path):
     rig = stack.enter_context(controller_rig("twist", tmp_path))
     topics = {name: rig.profile[name] for name in ("command_topic", "pose_topic")}
-    assert "y -0.440, z 0.360 m, good for 0.25" in doctor.arm(resolve({"arm": "ros"} | topics))
+    words = f"-r __node:=driver -r /cmd_twist:={topics['command_topic']} --remap /current_pose:={topics['pose_topic']}"
+    remapped = replace(resolve({"arm": "ros"}), remap_rules=launching.remap_rules(words.split()))
+    assert "y -0.440, z 0.360 m, good for 0.25" in doctor.arm(remapped)
     with pytest.raises(AdpError, match="takes geometry_msgs/msg/TwistStamped, but this arm_profile sends"):
         doctor.arm(resolve({"arm": "ros", "arm_profile": "ros2_kortex"} | topics))
     assert rig.messages == 0

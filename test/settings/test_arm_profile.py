@@ -9,7 +9,7 @@ from common import ROOT
 from adp_ros.assembly import check_space, make_controller
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.chunks import Chunk
-from adp_ros.control.poses import ArmInfo, compose, difference, invert
+from adp_ros.control.poses import ArmInfo, compose, difference, invert, is_near_proprio_jump
 from adp_ros.errors import AdpError
 from adp_ros.files import CONFIG, read_yaml
 from adp_ros.ros import topics
@@ -109,6 +109,12 @@ def test_a_pose_composed_with_its_inverse_is_unchanged():
     for frame, offset in np.random.default_rng(0).uniform(-2, 2, (30, 2, 6)):
         assert np.abs(difference(compose(compose(frame, offset), invert(offset)), frame)).max() < 1e-9
     assert compose(np.array([1, 0, 0, 0, 0, np.pi / 2]), np.eye(6)[0])[:3] == pytest.approx([1, 1, 0])
+
+
+def test_the_doctors_cure_takes_a_tool_away_from_proprios_jump():
+    down_about_y = np.array([0, 0, 0, 0, np.pi, 0])
+    assert is_near_proprio_jump(down_about_y)
+    assert not is_near_proprio_jump(compose(down_about_y, np.eye(6)[5] * 1.571))
 
 
 def test_rviz_shows_topics_that_we_publish():
