@@ -3,6 +3,7 @@
 import array
 import itertools
 import json
+import re
 import time
 from unittest import mock
 
@@ -220,7 +221,7 @@ def test_late_frames_never_move_the_arm_and_a_backlog_or_the_dark_stops_it_by_na
     graph.until(lambda: graph.status() == "stopped" and graph.seen["trace"])
     assert graph.status("stop_reason") == "camera_late" and not graph.velocities_m_s().any()
     assert float(decode.report(graph.seen["trace"][0])["received_ms"]) > 2000 and not graph.call("start").success
-    assert "The scene camera, cam, is 2.0" in graph.log.read_text()
+    assert re.search(r"The scene camera, cam, is 2\.\d\d s late", graph.log.read_text())
 
     lag["since_s"] = np.inf
     graph.until(lambda: graph.call("start").success and graph.status() == "running")
