@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from adp_ros.cli.options import add_settings, count, path_option, read_settings
+from adp_ros.cli.options import add_data_layout, add_settings, count, path_option, read_settings
 from adp_ros.errors import AdpError, cure
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.settings import Settings
@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=path_option, metavar="DATASET", help="a folder of episodes, ours or LeRobot's")
     add("--out", type=path_option, metavar="FILE", required=True, help="the new file, for calibration:=FILE")
     add("--frames", type=count, default=DEFAULT_FRAMES, help=f"spread over all episodes (default: {DEFAULT_FRAMES})")
-    add_settings(parser, "checkpoint", "stats_key", "action_space", "compute", "threads")
+    add_data_layout(parser)
+    add_settings(parser, "checkpoint", "stats_key", "compute", "threads")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     device = choose_device(settings.compute)
     checkpoint = Checkpoint(locate(settings.checkpoint or BUNDLED_POLICY))
     model = empty_model(read_shape(checkpoint))
-    inputs = _llama_inputs(checkpoint.folder, settings, options.data, options.frames)
+    inputs = _llama_inputs(checkpoint.folder, settings, options)
     gc.collect()  # the policy must be gone, for a small GPU to have room
     torch.cuda.empty_cache()
 
@@ -74,8 +75,9 @@ def _check_out(path: Path) -> None:
         raise AdpError(f"Cannot write '{path}' ({error.strerror}). {cure(error)}, or choose another path.") from error
 
 
-def _llama_inputs(checkpoint: Path, settings: Settings, data: Path, frames: int) -> list["Tensor"]:
+def _llama_inputs(checkpoint: Path, settings: Settings, options: argparse.Namespace) -> list["Tensor"]:
     """Of real calls to the policy. They do not depend on Llama's matrices, so the uncalibrated int4 one serves."""
+    from adp_ros.datasets.meaning import find_space
     from adp_ros.datasets.steps import read_dataset
     from adp_ros.policy import Policy
 
@@ -89,7 +91,8 @@ def _llama_inputs(checkpoint: Path, settings: Settings, data: Path, frames: int)
     )
     inputs: list[Tensor] = []
     policy.model.llama.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].cpu()))
-    _call_on_episodes(policy, read_dataset(data, policy.action_space), frames)
+    data_space = find_space(options.data_space, options.cameras) or policy.action_space
+    _call_on_episodes(policy, read_dataset(options.data, data_space), options.frames)
     return inputs
 
 

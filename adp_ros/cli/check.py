@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from adp_ros.cli.options import add_settings, check_page_path, count, path_option, read_settings
+from adp_ros.cli.options import add_data_layout, add_settings, check_page_path, count, path_option, read_settings
 from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.check import text
@@ -17,7 +17,6 @@ from adp_ros.settings.schema import GATE_OPTIONS
 
 CHOSEN = ("pruning", "keep", "gate", "dtype")
 PATHS = ("checkpoint", "action_space", "calibration")
-CARRIED = (*PATHS, "stats_key", "replan_steps", *GATE_OPTIONS)  # the choice holds only together with these
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=path_option, metavar="F.html", help="also write a page with plots")
     add("--out", type=path_option, metavar="PARAMS", help="write the chosen setting as a params file")
     add("--calls", type=count, help="how many calls each setting gets (default: 480, or 120 for a large model)")
-    add("--action-space", dest="data_space", help="for a LeRobot data set that does not state its own")
-    add("--cameras", nargs="+", metavar="NAME", help="of such a data set: the scene camera, then the wrist camera")
+    add_data_layout(parser)
     add_settings(parser, "checkpoint", "stats_key", "compute", "dtype", "calibration", "gate", "pruning", "keep")
 
 
@@ -35,7 +33,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = read_settings(options)
     check_page_path(options.html)
     if options.out:
-        _check_out(options.out)
+        _check_out(options.out, settings)
 
     from adp_ros.datasets.meaning import find_space
     from adp_ros.evaluation.check.run import check
@@ -46,11 +44,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     return result | {"out": str(options.out) if options.out else None}
 
 
-def _check_out(path: Path) -> None:
+def _check_out(path: Path, settings: Settings) -> None:
     if not path.parent.is_dir() or path.is_dir():
         raise AdpError(f"Cannot write {path}. Give --out a file's name in a folder that exists.")
     is_empty = not path.exists() or not path.stat().st_size
-    if not is_empty and not read_yaml(path).keys() <= {*CHOSEN, *CARRIED}:
+    if not is_empty and not read_yaml(path).keys() <= {*CHOSEN, *settings.stated}:
         raise AdpError(f"{path} holds other settings, which would be lost. Give --out a new name.")
 
 

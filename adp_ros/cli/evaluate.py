@@ -98,7 +98,7 @@ def describe(result: dict[str, Any]) -> str:
     if "latency_ms" in result:
         full_ms = result["latency_ms"]["full"]
         pruned_ms = result["latency_ms"]["pruned"]
-        lines.append(f"From frame to chunk, a full call took {full_ms:g} ms and a pruned one {pruned_ms:g} ms.")
+        lines.append(f"Full and pruned calls took --latency {full_ms:g},{pruned_ms:g}, in ms from frame to chunk.")
     lines.append(f"Took {result['wall_s']:.0f} s. These are simulated episodes, with 95 % intervals.")
     if result["out"]:
         lines.append(f"The episodes, and any plot or films of failures, are in {result['out']}.")

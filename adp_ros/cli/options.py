@@ -16,6 +16,13 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     parser.add_argument("settings", nargs="*", metavar="name:=value", help="any setting that `adp run --help` lists")
 
 
+def add_data_layout(parser: argparse.ArgumentParser) -> None:
+    """For a command that also takes the setting `action_space`, which describes the checkpoint."""
+    add = parser.add_argument
+    add("--action-space", dest="data_space", help="for a LeRobot data set that does not state its own")
+    add("--cameras", nargs="+", metavar="NAME", help="of such a data set: the scene camera, then the wrist camera")
+
+
 def given_settings(options: argparse.Namespace) -> dict[str, object]:
     """What was typed, as `name:=value` or as an option, before any default is filled in."""
     given: dict[str, object] = {name.lower(): value for name, value in parse_arguments(options.settings).items()}

@@ -39,7 +39,9 @@ class TaskOrder:
             return cls.checked(text)
         try:
             return cls.checked(**json.loads(text))
-        except (json.JSONDecodeError, TypeError, RecursionError):
+        except AdpError:
+            raise
+        except (ValueError, TypeError, RecursionError):
             raise AdpError('A task is an instruction, or JSON like {"instruction": "...", "timeout_s": 30}.') from None
 
     def to_text(self) -> str:
@@ -69,8 +71,11 @@ class TaskRunner:
         self._deadline_s = math.inf
         self._homings = 0  # the controller's count, when the task came
         self._policys_digest = ""
+        self._replaced_digests: set[str] = set()  # of tasks that never began, whose words may still reach the policy
 
     def give(self, order: TaskOrder, now_s: float, monotonic_s: float) -> None:
+        if self.order and self.is_pending:
+            self._replaced_digests.add(instruction_digest(self.order.instruction))
         self._end("stopped", "replaced")
         self.order = order
         self.is_pending = True
@@ -83,6 +88,8 @@ class TaskRunner:
         """Told at each of the policy's heartbeats. Returns whether the pending task has now begun."""
         is_new = digest != self._policys_digest
         self._policys_digest = digest
+        was_replaced = digest in self._replaced_digests
+        self._replaced_digests.discard(digest)
         if is_new and self._settling:
             self._settling.reset()
         if self.order is None:
@@ -91,7 +98,10 @@ class TaskRunner:
             return False
         is_for_task = digest == instruction_digest(self.order.instruction)
         if not self.is_pending:
-            if not is_for_task:
+            if not is_for_task and was_replaced:
+                self.is_pending = True
+                self._controller.hold(now_s)
+            elif not is_for_task:
                 self._end("stopped", "replaced")
             return False
         if is_for_task and not self._interruption() and self._controller.state is not State.HOMING:
@@ -145,5 +155,7 @@ class TaskRunner:
     def _end(self, outcome: str, reason: str = "") -> None:
         if self.order:
             self.ends.append(TaskEnd(self.order, outcome, reason))
+        if reason != "replaced":
+            self._replaced_digests.clear()
         self.order = None
         self.is_pending = False

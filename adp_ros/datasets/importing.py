@@ -1,5 +1,6 @@
 """Write an episode from a lab's own frames and arrays. docs/importing.md shows how."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 from types import TracebackType
@@ -27,6 +28,7 @@ VIEWS = ("scene", "wrist")
 FINGER_NAMES = ["finger_1", "finger_2"]
 MAX_REACH_M = 10
 MAX_TIME_S = 2**31  # which a ROS stamp holds
+GRIPPER_SILENCE_S = 0.05  # after which its last value is repeated, since many report only their changes
 SLOWEST_CAMERA_STEPS = 1.2  # between two frames, as a rule
 
 
@@ -50,7 +52,7 @@ class EpisodeImport:
             raise AdpError("Give the arm as a name, and rate_hz as a number from 1 to 50.") from error
         self._stamps_s: dict[str, list[float]] = defaultdict(list)  # by topic
         self._poses: list[Array] = []
-        self._fingers_rad: list[Array] = []
+        self._open_shares: dict[float, float] = {}  # by time
         self._writer = EpisodeWriter(user_path(dataset), "adp")
         self.path: Path | None = None  # once it is saved
 
@@ -87,18 +89,36 @@ class EpisodeImport:
         self._poses.append(np.concatenate([position, rotation.as_rotvec()]))
 
     def add_gripper(self, time_s: float, open_share: float) -> None:
-        """From 0 for closed to 1 for open. Without this call the gripper stays open."""
+        """From 0 for closed to 1 for open. It holds until the next call, and without any it stays open."""
         if not -GRIPPER_SLACK <= open_share <= 1 + GRIPPER_SLACK:
             raise AdpError(f"The gripper must be from 0 (closed) to 1 (open), and is {open_share:g}. Correct its ends.")
-        fingers_rad = np.full(2, (1 - open_share) * FULL_STROKE_RAD)
+        self._check_time(topics.JOINT_STATES, time_s, next(reversed(self._open_shares), None))
+        self._open_shares[float(time_s)] = open_share
+
+    def _write_gripper(self) -> Array:
+        """Each value holds until the next. Returns the fingers' angles, as they were written."""
+        pose_times_s = self._stamps_s[topics.MEASURED_POSE]
+        open_shares = self._open_shares or dict.fromkeys(pose_times_s, 1.0)
+        all_fingers_rad = []
         none = np.zeros(0)
-        self._write(topics.JOINT_STATES, time_s, "sensor_msgs/JointState", FINGER_NAMES, fingers_rad, none, none)
-        self._fingers_rad.append(fingers_rad)
+        reported_s = math.inf
+        for time_s in sorted({*open_shares, *pose_times_s}):
+            if time_s in open_shares:
+                reported_s = time_s
+            elif not time_s - reported_s > GRIPPER_SILENCE_S:
+                continue
+            fingers_rad = np.full(2, (1 - open_shares[reported_s]) * FULL_STROKE_RAD)
+            self._write(topics.JOINT_STATES, time_s, "sensor_msgs/JointState", FINGER_NAMES, fingers_rad, none, none)
+            all_fingers_rad.append(fingers_rad)
+        return np.array(all_fingers_rad)
+
+    def _check_time(self, topic: str, time_s: float, last_s: float | None) -> None:
+        if not 0 <= time_s < MAX_TIME_S or (last_s is not None and time_s <= last_s):
+            raise AdpError(f"The times of {topic} must be seconds from 0 on, and must rise. One is {time_s}.")
 
     def _write(self, topic: str, time_s: float, kind: str, *fields: Any) -> None:
         stamps_s = self._stamps_s[topic]
-        if not 0 <= time_s < MAX_TIME_S or (stamps_s and time_s <= stamps_s[-1]):
-            raise AdpError(f"The times of {topic} must be seconds from 0 on, and must rise. One is {time_s}.")
+        self._check_time(topic, time_s, stamps_s[-1] if stamps_s else None)
         stamps_s.append(float(time_s))
         time_ns = round(float(time_s) * 1e9)
         stamp = make_message("builtin_interfaces/Time", *divmod(time_ns, 10**9))
@@ -107,12 +127,10 @@ class EpisodeImport:
         self._writer.write(topic, message.__msgtype__, time_ns, cdr)
 
     def _save(self) -> Path:
-        if not self._fingers_rad:
-            for time_s in self._stamps_s[topics.MEASURED_POSE]:
-                self.add_gripper(time_s, 1)
+        fingers_rad = self._write_gripper()
         views = VIEWS if self._stamps_s[topics.jpeg("wrist")] else VIEWS[:1]
         space = self._space.model_copy(update={"views": views})
-        self._check(space)
+        self._check(space, fingers_rad)
         about = {
             "instruction": self._instruction,
             "outcome": "success",
@@ -124,11 +142,11 @@ class EpisodeImport:
         }
         return self._writer.save(about)
 
-    def _check(self, space: ActionSpace) -> None:
+    def _check(self, space: ActionSpace, fingers_rad: Array) -> None:
         """What could not be read again is not saved."""
         frames: dict[str, Track] = {view: self._track(topics.jpeg(view)) for view in space.views}
         poses = self._track(topics.MEASURED_POSE)._replace(values=np.array(self._poses))
-        fingers = self._track(topics.JOINT_STATES)._replace(values=np.array(self._fingers_rad))
+        fingers = self._track(topics.JOINT_STATES)._replace(values=fingers_rad)
         for view, track in frames.items():
             frame_s = float(np.median(np.diff(track.stamps_s)))
             if frame_s * space.rate_hz > SLOWEST_CAMERA_STEPS:

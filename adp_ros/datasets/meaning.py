@@ -91,7 +91,8 @@ def interpret(name: str, rows: Rows, space: ActionSpace) -> tuple[Grid, Array]:
         fingers_at_bounds_rad = np.vstack([states[:, 6:], states[-1:, 6:]])
         is_gripping = gripping(open_shares > 0.5, fingers_at_bounds_rad, 1 / space.rate_hz)
         moves, busy = merge_idle_steps(moves, COMMAND_REST, is_gripping)
-    actions = in_units(moves * space.rate_hz, open_shares, states, space)
+    poses = states if state_rotation(space) else np.zeros_like(states)  # as in `wanted_moves`; it may hold joints
+    actions = in_units(moves * space.rate_hz, open_shares, poses, space)
     return Grid(rows.times_s[seen], states, actions, busy, whole=np.ones(len(moves), bool)), seen
 
 

@@ -38,10 +38,14 @@ def free_bytes(device: torch.device) -> int:
     return unclaimed_bytes + cached_bytes
 
 
+def fits(model: Model, precision: Precision, device: torch.device) -> bool:
+    return _working_gb(model, precision) <= free_bytes(device) / 1e9
+
+
 def check_fit(model: Model, precision: Precision, device: torch.device) -> None:
     """Before loading: a host that runs out kills the process without a word."""
-    free_gb = free_bytes(device) / 1e9
-    if _working_gb(model, precision) > free_gb:
+    if not fits(model, precision, device):
+        free_gb = free_bytes(device) / 1e9
         needed_gb = _needed_gb(model, device)
         fitting = {name: gb for name, gb in needed_gb.items() if gb <= free_gb}
         cure = f"These fit: {_options(fitting)}." if fitting else f"No dtype fits: {_options(needed_gb)}."

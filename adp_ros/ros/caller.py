@@ -16,12 +16,12 @@ POLL_S = 0.02
 
 
 class DriverCaller:
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, context: rclpy.Context | None = None) -> None:
         name = f"call_{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node(
-            name, namespace=namespace, start_parameter_services=False, use_global_arguments=False
+            name, context=context, namespace=namespace, start_parameter_services=False, use_global_arguments=False
         )
-        self._executor = SingleThreadedExecutor()
+        self._executor = SingleThreadedExecutor(context=context)
         self._executor.add_node(self.node)
 
     def close(self) -> None:

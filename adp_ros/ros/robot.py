@@ -64,8 +64,8 @@ class Robot:
         try:
             self._tasks.publish(String(data=order.to_text()))
             self._caller.spin_until(is_over, timeout_s + ANSWER_S)
-        except KeyboardInterrupt:
-            self.call("stop")
+        except BaseException:  # Ctrl-C comes in several forms, if the program has rclpy handle it
+            self._stop()
             raise
         return self._results.pop(order.id, TaskResult("stopped", "driver_lost"))
 
@@ -84,6 +84,16 @@ class Robot:
     def call(self, service: str) -> str:
         """One of the driver's services, such as `stop`. Returns the arm's state, or raises the refusal."""
         return self._caller.call(service)
+
+    def _stop(self) -> None:
+        if rclpy.ok():
+            self.call("stop")
+            return
+        context = rclpy.Context()  # rclpy's signal handler has shut down all that there were
+        context.init(args=[])
+        with closing(DriverCaller(self._settings.namespace, context)) as caller:
+            caller.call("stop")
+        context.shutdown()
 
     def _is_connected(self) -> bool:
         return bool(self._status) and self._tasks.get_subscription_count() > 0

@@ -19,7 +19,17 @@ NOT_LIVE = "A recording does not show what a real arm does. Use a live camera, o
 # With two machines, each has its own value of these.
 OF_EACH_MACHINE = ("role", "peer", "discovery", "namespace", "params_file", "duration", "record", "record_frames")
 # These are the policy side's. The rest are the robot side's.
-OF_MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype", "compile", "threads", "extra_latency_s")
+OF_MODEL = (
+    "checkpoint",
+    "stats_key",
+    "action_space",
+    "compute",
+    "dtype",
+    "calibration",
+    "compile",
+    "threads",
+    "extra_latency_s",
+)
 OF_PLANNER = ("instruction", "pruning", "keep", "gate", *GATE_OPTIONS)
 
 

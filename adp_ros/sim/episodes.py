@@ -80,9 +80,13 @@ class Episodes:
         if self._returning:
             if controller.state is State.HOME and not controller.watchdog.fault():
                 self._returning = False
+                has_given_task = self.keeps_scene and self._judged
                 if not self._table_is_laid:
                     self._begin()
-                controller.start(now_s)
+                if has_given_task:  # which takes the arm by itself, unless its time has run out on the way
+                    self.keeps_scene = True
+                else:
+                    controller.start(now_s)
         elif self._judged and controller.state in (*POLICY_STATES, *RESTS):
             self._advance(controller, now_s)
 

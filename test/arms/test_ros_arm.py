@@ -21,7 +21,7 @@ from adp_ros.arms.remote import RemoteArm
 from adp_ros.control.poses import difference, lengths
 from adp_ros.errors import AdpError
 from adp_ros.ros import decode, launching
-from adp_ros.ros.arm.arm import REPEAT_HALT_S
+from adp_ros.ros.arm.arm import REPEAT_HALT_S, RosArm
 from adp_ros.settings import resolve
 
 
@@ -69,6 +69,9 @@ def check_pose_target(arm, rig):
     drive(arm, [0, 0, 0.2, 0.3, 0, 0], 0.6)
     lead_m, lead_rad = lengths(difference(decode.pose(rig.message), rig.flange))
     assert 0.02 < lead_m < 0.031 + 0.15 * rig.flange_m and lead_rad == pytest.approx(0.15, abs=0.01)
+    drive(arm, [0] * 6, 0.3)
+    lead_m, lead_rad = lengths(difference(decode.pose(rig.message), rig.flange))
+    assert lead_m < 0.0051 + 0.025 * rig.flange_m and lead_rad < 0.026
     arm.halt()
     until(lambda: not rig.twist.any())  # so it does not spring ahead once it is free
     rig.blocked = False
@@ -145,3 +148,12 @@ def test_a_controller_with_no_timeout_gets_a_zero_whichever_process_is_killed(st
     graph.start()
     os.kill(driver.pid, signal.SIGKILL)
     graph.until(lambda: not rig.twist.any(), 3)
+
+
+def test_the_lock_follows_the_controllers_real_topic():
+    def lock_name(topic, *rules):
+        settings = resolve({"arm": "ros", "command_topic": topic, "pose_topic": "/pose"})
+        return RosArm.hardware(replace(settings, remap_rules=rules)).lock_name
+
+    assert lock_name("/cmd") == lock_name("/cmd", "/cam:=/cam2") == lock_name("twist", "twist:=/cmd")
+    assert lock_name("/cmd") != lock_name("/cmd", "/cmd:=/other")

@@ -121,3 +121,18 @@ def test_an_order_is_words_or_json():
     for text in ["", "{", "{}", '{"instruction": 1}', *(f'{{"instruction": "go", {field}}}' for field in fields)]:
         with pytest.raises(AdpError):
             TaskOrder.from_text(text)
+
+
+def test_the_late_words_of_a_replaced_task_do_not_take_the_timeout_from_the_next():
+    rig = TaskRig()
+    rig.play(2.2, vx=0)
+    rig.give("other")
+    rig.give("old", timeout_s=1)
+    for rig.words in ("old", "other", "old"):
+        rig.play(0.1)
+    assert rig.play(1) == ["stopped replaced", "timeout"] and rig.controller.state is State.TIMED_OUT
+
+
+def test_a_number_too_long_for_python_is_a_bad_order():
+    with pytest.raises(AdpError, match="A task is"):
+        TaskOrder.from_text('{"instruction": "go", "timeout_s": ' + "9" * 5000 + "}")

@@ -14,7 +14,7 @@ from mock_hub import mock_hub
 from adp_ros.cli.main import main
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import proprio
-from adp_ros.datasets.meaning import Rows, find_space
+from adp_ros.datasets.meaning import Rows, find_space, interpret
 from adp_ros.datasets.proposal import propose
 from adp_ros.datasets.steps import read_dataset
 from adp_ros.errors import AdpError
@@ -198,3 +198,10 @@ def test_the_units_of_a_real_arms_small_turns_are_found_despite_its_delay(shared
     space = propose(episodes, [], []).space
     assert (space.linear_m_s_per_unit, space.angular_rad_s_per_unit) == pytest.approx((0.25, 0.5), rel=0.1)
     assert (space.frame, space.data.state_rotation, space.gripper_open) == ("base", "euler", 0)
+
+
+def test_tool_frame_actions_pass_unchanged_when_the_state_is_no_pose():
+    space = ActionSpace.model_validate(OURS | {"frame": "tool", "proprio": "none"})
+    actions, joints_rad = np.tile([0.05, 0, 0, 0, 0.1, 0, 1], (9, 1)), np.random.default_rng(0).uniform(-2, 2, (9, 8))
+    grid, _ = interpret("one", Rows(times_s=np.arange(9) / 10, actions=actions, state=joints_rad, rate_hz=10), space)
+    assert grid.actions == pytest.approx(actions)

@@ -116,3 +116,14 @@ def test_real_footage_is_retraced_by_its_actions(shared, tmp_path):
     (found,) = read_dataset(tmp_path)
     assert states[0, :3] + found.actions[:, :3].sum(axis=0) / 5 == pytest.approx(states[-1, :3], abs=5e-4)
     assert np.diff(found.actions[:, 6])[np.diff(found.actions[:, 6]) != 0].tolist() == [-1, 1, -1]
+
+
+def test_a_gripper_that_reports_only_its_changes_leaves_no_gap(tmp_path):
+    with EpisodeImport(tmp_path, "push it") as episode:
+        episode.add_gripper(0, 1)
+        episode.add_gripper(1, 0)
+        for time_s in np.arange(61) / 30:
+            episode.add_frame(time_s, FRAME)
+            episode.add_pose(time_s, *pose_at(time_s))
+    (found,) = read_dataset(tmp_path)
+    assert_is_the_motion(found, 10)

@@ -18,6 +18,8 @@ from adp_ros.evaluation.check import run, speeds
 from adp_ros.evaluation.check.distance import Ruler, gripper_mistakes, linear_mm_s
 from adp_ros.evaluation.check.examples import from_episodes
 from adp_ros.files import BUNDLED_POLICY
+from adp_ros.policy import memory
+from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.statistics import Quantiles
 from adp_ros.settings import resolve
 
@@ -50,6 +52,7 @@ def test_the_bundled_policy_is_good_and_reuse_deviates_least(adp, data, tmp_path
     chosen, written = result["chosen"], resolve({"params_file": params})
     assert chosen in result["rows"] and chosen["safe"] and written.seed == 7
     assert [getattr(written, name) for name in command.CHOSEN] == [chosen[name] for name in command.CHOSEN]
+    command._check_out(params, resolve({"seed": 7}))  # the same command may run again
     html = page.read_text()
     assert html.count("<svg") == 3 and "&lt;b&gt;démos" in html and "<b>" not in html and "CHOSEN" in html
     assert result["why"] in command.describe(result)
@@ -161,3 +164,9 @@ def test_bad_input_is_refused_and_a_params_file_is_never_lost(data, tmp_path, ca
     ]:
         assert main(["check", *map(str, arguments)]) == 2 and words in capsys.readouterr().err
     assert (tmp_path / "lab.yaml").read_text() == "arm: jaco2\n"
+
+
+def test_only_the_precisions_that_fit_are_tried(monkeypatch):
+    model = Policies().get(resolve({})).model
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 1.2 * memory.weight_bytes(model, PRECISIONS["int8"]))
+    assert run._dtypes(resolve({"compute": "cpu"})) == ["int8", "int4"]

@@ -1,6 +1,7 @@
 """Tasks on the live graph. test_orders.py has the logic."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -41,3 +42,10 @@ def test_each_way_to_give_a_task_and_each_way_that_one_ends(launch):
     graph.until(lambda: graph.status() == "settled" and len(graph.seen["task/result"]) == 3)
     assert (graph.status("successes"), graph.status("episodes"), graph.status("seed")) == ("1", "1", "0")
     assert "Settled. The policy stopped" in graph.log.read_text()
+
+    program = f"import rclpy, {Robot.__module__} as ours; rclpy.init()\n"
+    program += f"with ours.Robot('{graph.namespace}') as robot: robot.do('go')"
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as own_rclpy:
+        graph.until(lambda: graph.status("task") == "go")
+        own_rclpy.send_signal(signal.SIGINT)
+        graph.until(lambda: graph.status("stop_reason") == "requested")

@@ -282,3 +282,12 @@ def test_a_given_task_is_scored_and_leaves_the_scene_and_the_arm_as_they_are(mon
         rig.controller.rest(State.SETTLED)
         run_episodes(rig, episodes, 1)
     assert (episodes.finished, episodes.successes, episodes.seed, rig.controller.state) == (2, 1, 0, State.SETTLED)
+
+
+def test_a_task_that_timed_out_on_the_way_home_is_never_played():
+    rig, episodes = Rig(), Episodes(World(), itertools.count(), repeat=True)
+    rig.controller.start(rig.now_s)
+    episodes.reset(rig.controller, rig.now_s)
+    episodes.keeps_scene = True  # as when a task is given
+    run_episodes(rig, episodes, 2)
+    assert rig.controller.state is State.HOME and episodes.keeps_scene

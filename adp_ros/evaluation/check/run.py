@@ -25,8 +25,11 @@ from adp_ros.evaluation.check.examples import Examples, from_bag, from_episodes
 from adp_ros.evaluation.check.quality import PASSES, Quality, measure_quality
 from adp_ros.files import BUNDLED_POLICY
 from adp_ros.plugins import PRUNING_METHODS
-from adp_ros.policy.checkpoint import locate
-from adp_ros.policy.precision import available, choose_device, choose_precision
+from adp_ros.policy.checkpoint import Checkpoint, locate
+from adp_ros.policy.memory import fits
+from adp_ros.policy.model import empty_model
+from adp_ros.policy.precision import PRECISIONS, available, choose_device, choose_precision
+from adp_ros.policy.weights import read_shape
 from adp_ros.settings import Settings
 
 # How many calls each setting gets, and how many single steps judge the policy.
@@ -86,6 +89,10 @@ def check(
     result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": []}
     if isinstance(source, RecordedRun):
         result["notes"] += source.notes
+    if PRECISIONS[reference.dtype].lossy:
+        result["notes"].append(
+            f"No exact precision fits this device, so what {reference.dtype} itself loses is unseen."
+        )
     if "int4" in dtypes and not settings.calibration:
         result["notes"].append("int4 was not calibrated. Give --calibration a file from `adp calibrate` to improve it.")
     if html:
@@ -103,14 +110,16 @@ def judge_trained(episodes: list[Steps], settings: Settings, plot: Path) -> Qual
 
 
 def _dtypes(settings: Settings) -> list[str]:
-    """The device's usual one first. Then the one that the user names, or else all that could be faster."""
+    """Of those that fit, the device's usual one first. Then the user's, or else all that could be faster."""
     device = choose_device(settings.compute)
-    usual = choose_precision("auto", device).name
+    usual = choose_precision("auto", device)
     if settings.dtype != "auto":
-        others = [choose_precision(settings.dtype, device).name]
+        others = [choose_precision(settings.dtype, device)]
     else:
-        others = [precision.name for precision in available(device) if precision.name != "float32"]
-    return list(dict.fromkeys([usual, *others]))
+        others = [precision for precision in available(device) if precision.name != "float32"]
+    model = empty_model(read_shape(Checkpoint(locate(settings.checkpoint or BUNDLED_POLICY))))
+    fitting = [precision.name for precision in dict.fromkeys([usual, *others]) if fits(model, precision, device)]
+    return fitting or [usual.name]  # whose loading then says what would fit
 
 
 def _is_bag(path: Path) -> bool:

@@ -36,8 +36,8 @@ class RosArm(Arm):
 
     @classmethod
     def hardware(cls, settings: Settings) -> Hardware:
-        topic = posixpath.join(settings.namespace, read_profile(settings).command_topic)
-        identity = repr((int(os.environ.get("ROS_DOMAIN_ID") or 0), topic, settings.remap_rules))
+        topic = _remapped(read_profile(settings).command_topic, settings)
+        identity = repr((int(os.environ.get("ROS_DOMAIN_ID") or 0), topic))
         lock_name = f"ros/{hashlib.sha256(identity.encode()).hexdigest()[:16]}"  # a topic may be too long for one
         return Hardware(f"arm on {topic}", lock_name, settings, discovery.environment(settings))
 
@@ -125,3 +125,14 @@ class RosArm(Arm):
 
     def _why_unheard(self) -> str:
         return self._commander.why_unheard() or self._gripper.why_unheard()
+
+
+def _remapped(topic: str, settings: Settings) -> str:
+    """Its full name, so that two graphs which reach one controller by different names share one lock."""
+    full_name = posixpath.join(settings.namespace, topic)
+    for rule in settings.remap_rules:
+        source, _, target = rule.partition(":=")
+        source = source.rpartition(":")[2]  # a rule may begin with a node's name
+        if posixpath.join(settings.namespace, source) == full_name:
+            return posixpath.join(settings.namespace, target)
+    return full_name

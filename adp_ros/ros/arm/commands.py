@@ -18,6 +18,9 @@ from adp_ros.settings.arm_profile import ArmProfile
 
 MAX_LEAD_M = 0.03
 MAX_LEAD_RAD = 0.15
+# When the command comes to rest. It is not zero, or a soft controller would sag a little further at every pause.
+RESTING_LEAD_M = 0.005
+RESTING_LEAD_RAD = 0.025
 MAX_STEP_S = 3 * TICK_S  # a late command moves a target no further than this time's worth
 
 
@@ -99,6 +102,7 @@ class PoseCommander(Commander):
     kind = PoseStamped
     _target: Array | None = None
     _sent_s = 0.0
+    _was_moving = False
 
     def engage(self, pose: Array, by_s: float) -> None:
         self._check_alone()
@@ -119,6 +123,9 @@ class PoseCommander(Commander):
             last_m = self._target[:3]
             target[:3] = target[:3].clip(np.minimum(low_m, last_m), np.maximum(high_m, last_m))
         lead = cap(difference(target, pose), MAX_LEAD_M, MAX_LEAD_RAD)
+        if self._was_moving and not twist.any():  # or a blocked arm that is held would go on pushing
+            lead = cap(lead, RESTING_LEAD_M, RESTING_LEAD_RAD)
+        self._was_moving = bool(twist.any())
         self._target = integrate(pose, lead, 1.0)
         self._sent_s = now_s
         self.rest()

@@ -14,7 +14,7 @@ WITH_POLICY = {
     "homing": "Going to the start pose. Stop or Esc halts the arm.",
     "home": "At the start pose. Start gives the arm to the policy.",
     "settled": "The arm has come to rest, which does not prove success. Set another task, or press Start to go on.",
-    "timeout": "The task ran out of time. Set another task, or press Start to go on.",
+    "timeout": "The task ran out of time. Press Start to go on, after setting another task if you wish.",
     "stopped": "Start gives the arm to the policy, and Recover takes it home.",
 }
 WITHOUT_POLICY = {
