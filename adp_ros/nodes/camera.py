@@ -67,6 +67,7 @@ class Camera(GraphNode):
         return text, frame_counts | scene, not faults
 
     def close(self) -> None:
+        self._scene_frame = None  # which leaves the watching thread nothing to do
         self._raw.close()
         for camera_topic in self._camera_topics:
             camera_topic.close()

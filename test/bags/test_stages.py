@@ -23,6 +23,7 @@ from adp_ros.policy.engine import Runner
 from adp_ros.policy.model import Model
 from adp_ros.ros import launching, topics
 from adp_ros.ros.node import GraphNode
+from adp_ros.ros.ticker import Ticker
 from adp_ros.settings import resolve
 from adp_ros.sim.camera import SimCamera
 
@@ -58,6 +59,7 @@ def test_each_delay_is_found_in_its_own_stage(adp, tmp_path, monkeypatch):
     for owner, name, ms in DELAYS_MS.values():
         monkeypatch.setattr(owner, name, delayed(getattr(owner, name), ms))
     monkeypatch.setattr(GraphNode, "every", lambda *_: None)  # we tick by hand
+    monkeypatch.setattr(Ticker, "tick_now", lambda _: None)
     for name, value in launching.environment(resolve({})).items():
         monkeypatch.setenv(name, value)
 

@@ -233,7 +233,8 @@ def test_late_frames_never_move_the_arm_and_a_backlog_or_the_dark_stops_it_by_na
     graph.until(lambda: graph.call("start").success and graph.status() == "running")
     lag["levels"] = 8
     graph.until(lambda: graph.status() == "stopped")
-    assert graph.status("stop_reason") == "camera_dark" and "The scene camera, cam, is dark" in graph.log.read_text()
+    assert graph.status("stop_reason") == "camera_dark"
+    graph.until(lambda: "The scene camera, cam, is dark" in graph.log.read_text())
 
 
 def test_slow_decoding_delays_no_heartbeat(launch):

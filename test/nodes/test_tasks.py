@@ -24,7 +24,7 @@ def test_each_way_to_give_a_task_and_each_way_that_one_ends(launch):
     graph.until(lambda: graph.seen["chunk"] and tasks.get_subscription_count())
     assert graph.status() == "home" and not graph.seen["planned_path"]
 
-    tasks.publish(String(data=json.dumps({"instruction": "take the cube off the plate", "timeout_s": 0.6})))
+    tasks.publish(String(data=json.dumps({"instruction": "take the cube off the plate", "timeout_s": 2})))
     graph.until(lambda: graph.status("task"))
     assert graph.call("task/wait").message == "timeout"  # and no caller had to keep the time
     graph.until(lambda: graph.status() == "timeout")
