@@ -139,7 +139,7 @@ def choice(quality, *contenders, noise=0.0, seed=0):
 def test_the_fastest_row_that_is_safe_in_both_kinds_of_motion_is_chosen():
     safe, quicker = (0.7, 9, 0.001, 0.001), (0.5, 7, 0.01, 0.01)
     assert choice(GOOD, safe, quicker, (0.3, 5, 0, 0.05), (0.2, 4, 0.05, 0))[0] == 0.5
-    assert choice(GOOD, quicker, (0.4, 6.9, 0.02, 0.02))[0] == 0.5
+    assert choice(GOOD, quicker, (0.4, 6.9, 0.015, 0.015))[0] == 0.5
     keep, why = choice(GOOD, (0.5, 9.9, 0, 0), (0.3, 5, 0.2, 0.2))
     assert keep == 1 and "Nothing is both safe and clearly faster" in why
     keep, why = choice({"l1": 0.39, "constant_l1": 0.4}, safe)

@@ -18,7 +18,7 @@ KEEPS = {"adp": (0.75, 0.5, 0.25), "adp_in_place": (0.5, 0.25), "reuse": (0.5, 0
 OTHER_DTYPE_KEEPS = {"adp": (0.5,), "reuse": (REUSE_KEEP,)}
 OWN_METHOD_KEEPS = (0.5, 0.25)
 # docs/check.md shows how these limits fared in closed loop.
-SHARE_OF_OWN_ERROR = 0.3
+SHARE_OF_OWN_ERROR = 1 / 6
 SHARE_OF_CONSTANT_ERROR = 0.1  # so that a poor policy does not excuse any damage
 MIN_SPEED_UP = 1.03  # less is not worth any deviation
 FOLDS = 8  # a row is faster only if it wins in each of these parts of the calls, which luck does once in 256
