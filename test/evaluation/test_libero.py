@@ -142,7 +142,8 @@ def test_a_trial_follows_the_protocol(world, monkeypatch, capsys):
     assert sent[:10].tolist() == [[0, 0, 0, 0, 0, 0, -1]] * 10
     assert np.array_equal(sent[10:, :6], predicted[:20, :6])
     assert np.array_equal(sent[10:, 6], np.where(predicted[:20, 6] > 0.5, -1, 1))
-    for call, ((images, instruction, proprio, _, weights, crop), _) in enumerate(world.calls):
+    for call, ((images, instruction, proprio, _, weights, crop, stamp_s), _) in enumerate(world.calls):
+        assert stamp_s == pytest.approx(0.4 * call)
         assert np.array_equal(images, np.rot90(FRAMES, 2, axes=(1, 2)))
         assert (instruction, weights, crop) == ("pick up bowl 1", (0.4, 0.6), True)
         assert proprio == pytest.approx([*0.0125 * sent[: 10 + 8 * call, :3].sum(axis=0), *PAST_PI, 0.04, -0.04])
@@ -311,6 +312,13 @@ def test_published_figures_appear_only_where_they_compare(scripted, micro, tmp_p
     assert "libero-goal" in figures(suite="libero_goal", episodes=1)
 
 
+def test_a_checkpoint_from_elsewhere_must_have_the_suites_statistics(world, micro):
+    statistics = micro / "dataset_statistics.json"
+    statistics.write_text(json.dumps({"libero_goal_no_noops": STATS}))
+    with pytest.raises(AdpError, match="not on libero_spatial"):
+        world.run(checkpoint=micro)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -320,7 +328,7 @@ def test_published_figures_appear_only_where_they_compare(scripted, micro, tmp_p
         ({"seed": 7}, "seed has no effect"),
         ({"replan_steps": 4}, "replan_steps has no effect"),
         ({"checkpoint": ""}, "moojink/openvla-7b-oft-finetuned-libero-spatial"),
-        ({"checkpoint": BUNDLED_POLICY}, "not on libero_spatial"),
+        ({"checkpoint": BUNDLED_POLICY}, "not made for LIBERO"),
         ({"action_space": "jaco2"}, "not made for LIBERO"),
     ],
 )
