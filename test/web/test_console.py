@@ -4,6 +4,7 @@ import re
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urljoin
 
 import numpy as np
 import pytest
@@ -66,6 +67,8 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     graph.until(graph.moving)
     assert url.startswith("http://127.0.0.1:") and not watched()
     page.on("request", lambda request: asked.append(request.url))
+    # The spectator is drawn at a low priority, so its slow start comes before the browser takes the cores.
+    graph.until(lambda: requests.get(urljoin(url, "/frame/spectator"), timeout=90).status_code == 200, timeout_s=120)
     page.goto(url)
     expect(page.locator("#state")).to_have_text("running")
     page.wait_for_function(GREEN)
@@ -77,7 +80,7 @@ def test_the_page_shows_and_commands_the_graph_and_no_other_site_can(page, launc
     expect(page.locator("#scene-verdict")).to_have_text("The scene matches it.")
     expect(page.locator("#offered button")).to_have_count(4)
     expect(page.locator("#notices")).to_be_empty()
-    page.wait_for_function(SHOWS, arg=["spectator", [24, 28, 38]])  # its backdrop
+    page.wait_for_function(SHOWS, arg=["spectator", [24, 28, 38]], timeout=60_000)  # its backdrop
     page.check("#ghost")
     page.wait_for_function(GHOST)
     page.uncheck("#ghost")
