@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=path_option, metavar="DATASET", help="a folder of episodes, ours or LeRobot's")
     add("--out", type=path_option, metavar="FILE", required=True, help="the new file, for calibration:=FILE")
     add("--frames", type=count, default=DEFAULT_FRAMES, help=f"spread over all episodes (default: {DEFAULT_FRAMES})")
-    add_data_layout(parser)
+    add_data_layout(parser, "data_space")
     add_settings(parser, "checkpoint", "stats_key", "compute", "threads")
 
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=path_option, metavar="F.html", help="also write a page with plots")
     add("--out", type=path_option, metavar="PARAMS", help="write the chosen setting as a params file")
     add("--calls", type=count, help="how many calls each setting gets (default: 480, or 120 for a large model)")
-    add_data_layout(parser)
+    add_data_layout(parser, "data_space")
     add_settings(parser, "checkpoint", "stats_key", "compute", "dtype", "calibration", "gate", "pruning", "keep")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.cli import dataset_edit, dataset_import
-from adp_ros.cli.options import path_option
+from adp_ros.cli.options import add_data_layout, path_option
 from adp_ros.display import tables
 from adp_ros.errors import AdpError
 
@@ -34,7 +34,7 @@ def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
     job.add_argument(
         "folder", type=path_option, metavar="DIR", help="our episodes, or a LeRobot data set as a folder or a Hub name"
     )
-    dataset_import.add_layout_options(job)
+    add_data_layout(job)
     # The default is suppressed, so that leaving it out here does not undo `adp dataset --json info`.
     job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
     return job

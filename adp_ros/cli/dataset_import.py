@@ -13,12 +13,6 @@ from adp_ros.errors import AdpError
 JOBS = ("describe", "import")
 
 
-def add_layout_options(parser: argparse.ArgumentParser) -> None:
-    """Those that `meaning.find_space` takes."""
-    parser.add_argument("--action-space", help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
-    parser.add_argument("--cameras", nargs="+", metavar="NAME", help="its scene camera, then its wrist camera")
-
-
 def add_jobs(jobs: Any) -> None:
     describe = _add_job(jobs, "describe", "Propose the action space that a LeRobot data set's numbers fit.")
     describe.add_argument("folder", type=path_option, metavar="DIR", help="a folder, or a name on the Hub")

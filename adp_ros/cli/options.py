@@ -16,10 +16,10 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     parser.add_argument("settings", nargs="*", metavar="name:=value", help="any setting that `adp run --help` lists")
 
 
-def add_data_layout(parser: argparse.ArgumentParser) -> None:
-    """For a command that also takes the setting `action_space`, which describes the checkpoint."""
+def add_data_layout(parser: argparse.ArgumentParser, space_name: str = "action_space") -> None:
+    """What `meaning.find_space` takes. A command that also has the setting `action_space` needs another name."""
     add = parser.add_argument
-    add("--action-space", dest="data_space", help="for a LeRobot data set that does not state its own")
+    add("--action-space", dest=space_name, help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
     add("--cameras", nargs="+", metavar="NAME", help="of such a data set: the scene camera, then the wrist camera")
 
 

@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from adp_ros.cli.dataset_import import add_layout_options
-from adp_ros.cli.options import count, path_option
+from adp_ros.cli.options import add_data_layout, count, path_option
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.check.text import describe_quality
 from adp_ros.settings import resolve
@@ -48,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--snapshots", type=_count_or_zero, help="checkpoints on the way (default: 3; none for `tiny`)")
     add("--frames", type=count, help="without a DIR: expert frames to collect (default: 80000, fewer for a short run)")
     add("--correction-weight", type=_positive, help="how much more often a correction's step is drawn (default: 4)")
-    add_layout_options(parser)
+    add_data_layout(parser)
     add("--seed", default="0", help="default: 0")
     add(
         "--compute",

@@ -86,10 +86,16 @@ def proprio(pose: Array, fingers_rad: Array) -> Array:
     A tool that points down is half a turn from the base frame, exactly where the usual rotation vector
     flips sign. Keeping its x component positive, with angles up to 2π, makes it continuous there.
     """
-    rotation = pose[3:]
-    if rotation[0] < 0:
-        rotation = rotation * (1 - 2 * np.pi / np.linalg.norm(rotation))
-    return np.concatenate([pose[:3], rotation, fingers_rad])
+    state: Array = proprio_rows(pose[None], np.array([fingers_rad]))[0]
+    return state
+
+
+def proprio_rows(poses: Array, fingers_rad: Array) -> Array:
+    """`proprio` for many poses at once."""
+    states = np.column_stack([poses, fingers_rad])
+    flipped = poses[:, 3] < 0
+    states[flipped, 3:6] *= 1 - 2 * np.pi / np.linalg.norm(poses[flipped, 3:], axis=1, keepdims=True)
+    return states
 
 
 def is_near_proprio_jump(pose: Array) -> bool:

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.history import MAX_GAP_S
 from adp_ros.control.planner import FINGERS_MOVING_RAD_PER_STEP
-from adp_ros.control.poses import Array, difference, lengths
+from adp_ros.control.poses import Array, difference, lengths, proprio_rows
 from adp_ros.control.views import MAX_PAIR_GAP_S
 from adp_ros.datasets.idling import COMMAND_REST, gripping, merge_idle_steps, pose_noise
 from adp_ros.datasets.recording import EpisodeTracks, Track
@@ -144,14 +144,6 @@ def _means(actions: Track, bounds_s: Array) -> Array:
     integrals = np.cumsum(actions.values[:-1] * held_s[:, None], axis=0)
     at_bounds = [np.interp(bounds_s, actions.stamps_s, np.append(0, integral)) for integral in integrals.T]
     return np.diff(np.column_stack(at_bounds), axis=0) / np.diff(bounds_s)[:, None]
-
-
-def proprio_rows(poses: Array, fingers_rad: Array) -> Array:
-    """`poses.proprio` for many poses at once."""
-    states = np.column_stack([poses, fingers_rad])
-    flipped = poses[:, 3] < 0
-    states[flipped, 3:6] *= 1 - 2 * np.pi / np.linalg.norm(poses[flipped, 3:], axis=1, keepdims=True)
-    return states
 
 
 def _poses_at(poses: Track, times_s: Array) -> Array:

@@ -23,8 +23,8 @@ from adp_ros.errors import AdpError, unknown
 from adp_ros.files import CONFIG, user_path
 from adp_ros.instruction import clean_instruction
 from adp_ros.ros import topics
+from adp_ros.settings import CAMERAS
 
-VIEWS = ("scene", "wrist")
 FINGER_NAMES = ["finger_1", "finger_2"]
 MAX_REACH_M = 10
 MAX_TIME_S = 2**31  # which a ROS stamp holds
@@ -67,8 +67,8 @@ class EpisodeImport:
             self._writer.discard()
 
     def add_frame(self, time_s: float, rgb: Array, view: str = "scene") -> None:
-        if view not in VIEWS:
-            raise unknown("view", view, VIEWS)
+        if view not in CAMERAS:
+            raise unknown("view", view, CAMERAS)
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.size == 0:
             raise AdpError(f"A frame must be (height, width, 3) of uint8, in RGB. This is {rgb.shape} of {rgb.dtype}.")
@@ -128,7 +128,7 @@ class EpisodeImport:
 
     def _save(self) -> Path:
         fingers_rad = self._write_gripper()
-        views = VIEWS if self._stamps_s[topics.jpeg("wrist")] else VIEWS[:1]
+        views = CAMERAS if self._stamps_s[topics.jpeg("wrist")] else CAMERAS[:1]
         space = self._space.model_copy(update={"views": views})
         self._check(space, fingers_rad)
         about = {

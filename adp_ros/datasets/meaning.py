@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.data_layout import ROTATION_VALUES, DataLayout
-from adp_ros.control.poses import PROPRIO_VALUES, Array
+from adp_ros.control.poses import PROPRIO_VALUES, Array, proprio_rows
 from adp_ros.datasets.episodes import Misread
-from adp_ros.datasets.grid import FULL_STROKE_RAD, ROUNDING_STEPS, Grid, differences, in_units, proprio_rows
+from adp_ros.datasets.grid import FULL_STROKE_RAD, ROUNDING_STEPS, Grid, differences, in_units
 from adp_ros.datasets.idling import COMMAND_REST, gripping, merge_idle_steps
 from adp_ros.errors import AdpError
 
