@@ -89,7 +89,7 @@ def check_space(settings: Settings, space: ActionSpace | None, own_space: Action
     for stated in (space, own_space):
         if stated and "libero" in (stated.made_for, stated.proprio):
             raise AdpError(
-                "This checkpoint was made for LIBERO's arm and frames. Use it with `adp predict`, not a Jaco2."
+                "This checkpoint was made for LIBERO's arm and frames. Use it with `adp eval --suite`, not a Jaco2."
             )
     own_arm = own_space.arm if own_space else None
     space = space.with_arm(own_arm)

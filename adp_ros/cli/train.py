@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length.add_argument(
         "--steps",
         type=count,
-        help="default: 3000 for `tiny`, 1000 to go on from it; without a DIR, 1.5 million samples",
+        help="default: 3000 for `tiny`, 1000 to go on from it; without a DIR, 12000 on a CPU",
     )
     length.add_argument("--hours", type=_positive, help="train for this long (default: 10, but for `tiny`)")
     add("--batch", type=count, help="samples in a step (default: 8 for each GPU; 32 for `tiny`)")
@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dtype",
         default="auto",
         type=str.lower,
-        help="of the frozen weights (default: bfloat16 on a GPU, else float32)",
+        help="of the frozen weights (default: bfloat16 on a GPU, else float32); float32 holds for `tiny`'s steps too",
     )
 
 
@@ -118,5 +118,9 @@ def describe(result: dict[str, Any]) -> str:
     if "check_fault" in result:
         lines.append(f"The checkpoint is whole, but `adp check` could not judge it: {result['check_fault']}")
     lines.append(f"The loss is plotted in {result['plot']}.")
-    lines.append(f"Try it: adp run checkpoint:={shlex.quote(result['checkpoint'])}")
+    checkpoint = shlex.quote(result["checkpoint"])
+    if result["made_for"] == "libero":
+        lines.append(f"Try it: adp eval --checkpoint {checkpoint} --suite SUITE, as docs/libero.md shows")
+    else:
+        lines.append(f"Try it: adp run checkpoint:={checkpoint}")
     return "\n".join(lines)

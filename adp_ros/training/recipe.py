@@ -125,6 +125,10 @@ class RecipeSetup(ABC):
     def precision(self, device: torch.device) -> Precision:
         """That of the frozen weights."""
 
+    def step_dtype(self, device: torch.device) -> torch.dtype:
+        """That of the matrix products in a training step."""
+        return self.precision(device).dtype
+
     @abstractmethod
     def defaults(self, group: ProcessGroup) -> RecipeDefaults: ...
 

@@ -119,7 +119,9 @@ class TrainingRun:
             folder.end()
         snapshots = sorted(str(path) for path in folder.path.glob("step_*"))
         files = {"checkpoint": str(folder.path), "plot": str(folder.path / PLOT), "snapshots": snapshots}
-        return FinishedRun(files | result, list(source.episodes), str(group.device))
+        return FinishedRun(
+            files | result | {"made_for": source.space.made_for}, list(source.episodes), str(group.device)
+        )
 
     def _fixed_options(self, source: SampleSource, base_identity: str) -> dict[str, Any]:
         """All that must be the same for a run to resume, under the names that a refusal shows."""
@@ -152,7 +154,7 @@ class TrainingRun:
         if batches.correction_share:
             self._console.print(f"Corrections make up {batches.correction_share:.0%} of each batch, on average.")
         recipe.fit_statistics(samples.labels, batches.stats)
-        trainer = Trainer(recipe, batches, self._plan, group, self._precision.dtype)
+        trainer = Trainer(recipe, batches, self._plan, group, self._setup.step_dtype(group.device))
         if folder.state.is_file():
             trainer.restore(folder.state)
         return trainer

@@ -13,7 +13,7 @@ import torch
 from common import ROOT, STATS
 from scipy.spatial.transform import Rotation
 
-from adp_ros.cli import evaluate
+from adp_ros.cli import evaluate, train
 from adp_ros.cli import libero as cli
 from adp_ros.control.gate import Gate
 from adp_ros.control.gate.driver import GateDriver
@@ -356,6 +356,7 @@ def test_what_is_missing_comes_with_its_commands(world, monkeypatch):
 def test_a_policy_trained_on_lerobots_copy_runs(adp, world, tmp_path):
     foreign = pytest.importorskip("foreign")
     data = foreign.write_libero(tmp_path / "set")
-    adp("train", data, "--action-space", "libero", "--base", "tiny", "--steps", 1, "--out", tmp_path / "out")
+    trained = adp("train", data, "--action-space", "libero", "--base", "tiny", "--steps", 1, "--out", tmp_path / "out")
+    assert "adp eval --checkpoint" in train.describe(trained) and "adp run" not in train.describe(trained)
     result = world.run(checkpoint=tmp_path / "out")
     assert result["success_rate"] == 1 and not result["published"]

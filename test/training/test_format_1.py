@@ -29,10 +29,10 @@ RELEASE_LABEL = np.dtype(
 @pytest.mark.slow
 def test_an_unfinished_run_resumes(adp, micro, episodes, tmp_path, monkeypatch, capsys, recipe):
     monkeypatch.setattr("adp_ros.training.run.REPORTS", 2)
-    # A worker process would spend seconds on its imports. test_bundled.py starts real ones.
+    # A worker process would spend seconds on its imports. evaluation/test_bundled.py starts real ones.
     monkeypatch.setattr(expert_samples, "ProcessPoolExecutor", lambda **_: ThreadPoolExecutor(1))
     data = {"lora": ["DIR", "--base", micro], "tiny": ["DIR", "--base", "tiny"], "bundled": ["--frames", 4]}[recipe]
-    command = [*data, "--steps", 4, "--batch", 2, "--snapshots", 0, "--compute", "cpu", "--out"]
+    command = [*data, "--steps", 4, "--batch", 2, "--snapshots", 0, "--compute", "cpu", "--dtype", "float32", "--out"]
     release, work, save = RELEASE[recipe], tmp_path / "out/unfinished", Trainer.save
     if recipe == "tiny":
         episodes[0].actions[:, 6] = [1, 1, 0, 0, 1, 1, 0, 1, 1, 1]  # so that there are goals

@@ -22,6 +22,7 @@ from adp_ros.control.action_space import FILE, ActionSpace
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
 from adp_ros.policy.checkpoint import Checkpoint
+from adp_ros.policy.head import Head
 from adp_ros.policy.precision import PRECISIONS
 from adp_ros.policy.shape import SHAPE_7B
 from adp_ros.policy.weights import empty_model, load_model
@@ -420,3 +421,24 @@ def test_two_processes_survive_kill_9_and_match_one(adp, base, tmp_path, uncheck
     for name in start:
         assert (one[name] - two[name]).norm() <= 0.01 * (one[name] - start[name]).norm(), name
     assert ActionSpace.read(tmp_path / "two" / FILE) == action_space()
+
+
+@pytest.mark.parametrize(
+    ("has_instructions", "dtype", "used"),
+    [(True, "auto", torch.bfloat16), (True, "float32", torch.float32), (False, "auto", torch.float32)],
+)
+def test_tiny_steps_use_bfloat16_only_where_it_is_fast(
+    adp, episodes, tmp_path, monkeypatch, has_instructions, dtype, used
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instructions})
+    seen, forward = set(), Head.forward
+
+    def watch(self, states):
+        actions = forward(self, states)
+        if torch.is_grad_enabled():
+            seen.add(actions.dtype)
+        return actions
+
+    monkeypatch.setattr(Head, "forward", watch)
+    adp("train", "DIR", "--base", "tiny", "--steps", 1, "--batch", 2, "--dtype", dtype, "--out", tmp_path / "out")
+    assert seen == {used} and {tensor.dtype for tensor in tensors_of(tmp_path / "out").values()} == {torch.float32}

@@ -20,9 +20,10 @@ from adp_ros.training.tiny.goals import GOALS
 from adp_ros.training.tiny.scratch import CPU_BATCH, Locator, TinyRecipe, TinySetup
 from adp_ros.training.tiny.shape import SHAPE
 
-# The bundled policy was trained with these three.
 DEFAULT_FRAMES = 80_000
-DEFAULT_SAMPLES = 1_500_000
+# Small batches learn more from each sample, and a GPU takes large ones in the same time.
+CPU_SAMPLES = 384_000
+GPU_SAMPLES = 1_500_000
 GPU_BATCH = 512
 # A short run collects fewer frames, so that it still sees each about twice.
 MIN_USES_OF_A_FRAME = 2
@@ -38,9 +39,11 @@ class BundledSetup(TinySetup):
             raise AdpError(f"{options.frames} frames are more than a run can use. Use at most {MAX_FRAMES}.")
 
     def defaults(self, group: ProcessGroup) -> RecipeDefaults:
-        default_batch = GPU_BATCH if group.device.type == "cuda" else CPU_BATCH
+        is_on_gpu = group.device.type == "cuda"
+        default_batch = GPU_BATCH if is_on_gpu else CPU_BATCH
+        samples = GPU_SAMPLES if is_on_gpu else CPU_SAMPLES
         batch = self.options.batch or default_batch
-        return RecipeDefaults(default_batch, steps=max(DEFAULT_SAMPLES // batch, 1))
+        return RecipeDefaults(default_batch, steps=max(samples // batch, 1))
 
     def sample_source(self, plan: TrainingPlan) -> SampleSource:
         default_frames = DEFAULT_FRAMES

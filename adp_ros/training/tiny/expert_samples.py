@@ -1,6 +1,7 @@
 """Training samples: states from the expert's noisy roll-outs, each labelled with its clean next 8 steps."""
 
 import multiprocessing
+import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -28,6 +29,7 @@ from adp_ros.training.tiny.goals import LABEL_WITH_GOALS
 FIRST_SEED = 2**32  # far from the seeds that anyone evaluates on
 LAYOUT_SEEDS = 2**32
 SAMPLES_PER_WORKER_CALL = 500
+MAX_WORKERS = 16  # each loads torch and a simulator of its own
 HELD_OUT_SHARE = 0.01
 
 MAX_STEPS = 160  # in an episode
@@ -70,7 +72,9 @@ def source(count: int, seed: int) -> SampleSource:
         for number, start in enumerate(range(0, count, SAMPLES_PER_WORKER_CALL)):
             counts.append(min(SAMPLES_PER_WORKER_CALL, count - start))
             seeds.append((seed, number))
-        pool = ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"), initializer=die_with_parent)
+        workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(max_workers=workers, mp_context=context, initializer=die_with_parent)
         try:
             with block_sigint():
                 parts = pool.map(partial(collect, size), counts, seeds)

@@ -1,6 +1,7 @@
 """What the tiny policy's two recipes share: every weight from scratch, and auxiliary losses on the goals' places."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
@@ -108,9 +110,11 @@ class TinyRecipe(Recipe):
             keep = rng.choice(self.pruned_keeps)
         pixels, proprio, moved_m = self.inputs(batch)
         prompt = model.prompt(to_tensor(model, batch.token_ids))
-        visual = model.encode_images(torch.as_tensor(pixels, device=model.device))
-        kept = model.select_tokens(visual, prompt, view_quotas(keep, pixels.shape[1], model.shape.view_tokens, None))
-        states = model.run_llm(visual, kept, prompt, proprio)
+        quotas = view_quotas(keep, pixels.shape[1], model.shape.view_tokens, None)
+        with _fastest_attention():
+            visual = model.encode_images(torch.as_tensor(pixels, device=model.device))
+            kept = model.select_tokens(visual, prompt, quotas)
+            states = model.run_llm(visual, kept, prompt, proprio)
         loss = l1(model.head(states), to_tensor(model, batch.actions))
 
         goals_m = batch.labels["goals_m"]
@@ -134,6 +138,11 @@ class TinyRecipe(Recipe):
         export.write_checkpoint(folder, self.model, self.text, stats, space)
 
 
+def _fastest_attention() -> AbstractContextManager[Any]:
+    """In bfloat16, a CPU's fused kernel is several times slower for the gradient than two plain matrix products."""
+    return sdpa_kernel(SDPBackend.MATH) if torch.is_autocast_enabled("cpu") else nullcontext()
+
+
 class TinySetup(RecipeSetup):
     def __init__(self, options: TrainingOptions) -> None:
         super().__init__(options)
@@ -148,6 +157,11 @@ class TinySetup(RecipeSetup):
         if precision.name != "float32":
             raise untrainable(TINY, precision)
         return precision
+
+    def step_dtype(self, device: torch.device) -> torch.dtype:
+        """A CPU that lacks the instructions emulates bfloat16, which is slower than float32."""
+        has_instructions = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+        return torch.bfloat16 if has_instructions and self.options.dtype == "auto" else torch.float32
 
     def starting_point(
         self, source: SampleSource, folder: RunFolder, device: torch.device, precision: Precision
