@@ -16,11 +16,13 @@ class SceneWatch:
         self.warnings: list[str] = []
         self._reference: ReferenceView | None = None
         self._last: SceneChange | None = None
+        self._confirmed: SceneChange | None = None
         self._reported: tuple[str, ...] | None = None
 
     def set_reference(self, reference: ReferenceView) -> None:
         self._reference = reference
         self._last = None
+        self._confirmed = None
 
     def look(self, frame: Array) -> bool:
         """Whether there is something new to say."""
@@ -28,12 +30,14 @@ class SceneWatch:
             return False
         change = self._reference.compare(frame)
         last = self._last
-        if change.shift_px is None and not change.is_other_scene and last:  # The arm hides the landmarks for now.
-            change = last._replace(brightness=change.brightness, is_other_scene=False)
+        are_landmarks_hidden = change.shift_px is None and not change.is_other_scene  # by the arm, for now
+        if are_landmarks_hidden and self._confirmed:
+            change = self._confirmed._replace(brightness=change.brightness, is_other_scene=False)
         self._last = change
         kinds = tuple(change.warnings())
         if last is None or kinds != tuple(last.warnings()):
             return False
+        self._confirmed = change
         self.warnings = list(change.warnings().values())
         if change.shift_px is None and not kinds:
             self.verdict = "unchecked"

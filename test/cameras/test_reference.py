@@ -9,7 +9,7 @@ from demos import moves, sketch
 from PIL import Image
 
 from adp_ros import jpeg
-from adp_ros.cameras.reference import FILE, ReferenceView
+from adp_ros.cameras.reference import FILE, ReferenceView, SceneChange
 from adp_ros.cameras.watch import SceneWatch
 from adp_ros.datasets import reference, trained_on
 from adp_ros.datasets.scene_check import SceneChanged, check_scene
@@ -82,6 +82,18 @@ def test_a_warning_needs_two_looks_and_ends_with_its_cause():
         watch.look(frame)
         verdicts.append(watch.verdict)
     assert verdicts == ["unchecked", *["matches"] * 4, *["changed"] * 3, "matches"]
+
+
+def test_a_look_at_hidden_landmarks_neither_confirms_nor_clears_a_shift(monkeypatch):
+    view, watch, verdicts = ReferenceView(room()), SceneWatch(), []
+    in_place, moved, hidden = (SceneChange(shift_px, 0, 0, 1, False) for shift_px in (0, 29, None))
+    looks = [in_place, in_place, moved, hidden, hidden, moved, moved, hidden, hidden]
+    monkeypatch.setattr(view, "compare", lambda _: looks.pop(0))
+    watch.set_reference(view)
+    while looks:
+        watch.look(room())
+        verdicts.append(watch.verdict)
+    assert verdicts == ["unchecked", *["matches"] * 5, *["changed"] * 3]
 
 
 def test_a_data_set_keeps_its_first_view_and_the_doctor_compares_with_it(tmp_path, monkeypatch):
