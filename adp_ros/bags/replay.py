@@ -12,7 +12,7 @@ from adp_ros.bags.calls import CallReader, Moment, RecordedCall
 from adp_ros.bags.migration import SIGNALS_NOTE, had_signals, upgraded_run
 from adp_ros.bags.profile import choose_namespace, spread
 from adp_ros.bags.reader import Bag
-from adp_ros.bags.side_by_side import OF_WEIGHTS, Answers, Policies, play
+from adp_ros.bags.side_by_side import Answers, Policies, play
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array, lengths
 from adp_ros.errors import AdpError
@@ -20,7 +20,7 @@ from adp_ros.files import checkpoint_folder, same_weights
 from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.ros import decode, topics
 from adp_ros.settings import Settings, resolve
-from adp_ros.settings.schema import GATE_OPTIONS
+from adp_ros.settings.schema import GATE_OPTIONS, OF_WEIGHTS
 
 OF_CHECKPOINT = ("action_space", "stats_key", "calibration")
 OF_MODEL = (*OF_WEIGHTS, "gate", *GATE_OPTIONS, "pruning", "keep")
@@ -42,6 +42,11 @@ class RecordedRun:
         self.followed: list[bool] = []
         self.skipped = 0
         self.notes: list[str] = []
+
+    def has_weights(self, policies: Policies, settings: Settings) -> bool:
+        """Whether the settings load the weights that recorded it."""
+        is_bundled = not settings.checkpoint
+        return same_weights(self.run["fingerprint"], policies.get(settings).fingerprint, is_bundled)
 
     def calls(self, space: ActionSpace) -> Iterator[RecordedCall]:
         bag = Bag(self._path)
@@ -81,7 +86,7 @@ def replay(path: Path, given: dict[str, object]) -> dict[str, Any]:
     settings = _replay_settings(run["settings"], given)
     policies = Policies()
     if "checkpoint" not in given:
-        _check_weights(policies, settings, run["fingerprint"])
+        _check_weights(recorded, policies, settings)
     own_space = policies.get(settings).own_action_space
     space = check_space(replace(settings, dry_run=True), policies.space(settings), own_space)
 
@@ -91,7 +96,7 @@ def replay(path: Path, given: dict[str, object]) -> dict[str, Any]:
     # The live run shared its cores with the graph, so its times say nothing beside those of a replay.
     if given.keys() & set(OF_MODEL):
         try:
-            contenders.append(_as_recorded(policies, run, given, space))
+            contenders.append(_as_recorded(recorded, policies, given, space))
         except AdpError as error:
             notes.append(f"The recorded settings cannot run here, so the times cannot be compared. {error}")
             is_timed = False
@@ -149,26 +154,25 @@ def _replay_settings(recorded: dict[str, Any], given: dict[str, object]) -> Sett
     return settings
 
 
-def _as_recorded(policies: Policies, run: dict[str, Any], given: dict[str, object], space: ActionSpace) -> Settings:
+def _as_recorded(recorded: RecordedRun, policies: Policies, given: dict[str, object], space: ActionSpace) -> Settings:
     """The bag's own settings, on this machine. A lab's code runs only if the user names that same code."""
-    recorded = run["settings"]
+    of_bag = recorded.run["settings"]
     typed = resolve(given)
     allowed = {}
     for name, value in given.items():
-        if name in OF_MACHINE or (name in ("gate", "pruning") and getattr(typed, name) == recorded[name]):
+        if name in OF_MACHINE or (name in ("gate", "pruning") and getattr(typed, name) == of_bag[name]):
             allowed[name] = value
-    settings = _replay_settings(recorded, allowed)
-    if list(space.views) != run["views"]:
+    settings = _replay_settings(of_bag, allowed)
+    if list(space.views) != recorded.run["views"]:
         raise AdpError("Their checkpoint has other views.")
     if "checkpoint" in given and settings.checkpoint and checkpoint_folder(settings.checkpoint) is None:
         raise AdpError("Their checkpoint is a Hub name, which is not fetched only to be timed.")
-    _check_weights(policies, settings, run["fingerprint"])
+    _check_weights(recorded, policies, settings)
     return settings
 
 
-def _check_weights(policies: Policies, settings: Settings, recorded_fingerprint: str) -> None:
-    is_bundled = not settings.checkpoint
-    if not same_weights(recorded_fingerprint, policies.get(settings).fingerprint, is_bundled):
+def _check_weights(recorded: RecordedRun, policies: Policies, settings: Settings) -> None:
+    if not recorded.has_weights(policies, settings):
         raise AdpError(
             "The checkpoint has changed since this was recorded. To compare them, name it with --checkpoint."
         )

@@ -17,8 +17,8 @@ from adp_ros.control.poses import Array
 from adp_ros.errors import AdpError
 from adp_ros.policy import Policy
 from adp_ros.settings import Settings
+from adp_ros.settings.schema import OF_WEIGHTS
 
-OF_WEIGHTS = ("checkpoint", "stats_key", "action_space", "dtype", "calibration")
 MAX_PARAMETERS_TO_SHARE = 250e6  # a larger model may fill its device, so it is never loaded beside another
 LIVE_SPARE_CORES = 2  # as in the inference node, since time and rounding depend on the number of threads
 

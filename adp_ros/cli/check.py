@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from adp_ros.cli.options import add_data_layout, add_settings, check_page_path, count, path_option, read_settings
+from adp_ros.cli.options import add_data_layout, add_settings, check_page_path, count, given_settings, path_option
 from adp_ros.display.tables import as_text
 from adp_ros.errors import AdpError
 from adp_ros.evaluation.check import text
 from adp_ros.files import read_yaml, user_path, write_whole
-from adp_ros.settings import Settings
+from adp_ros.settings import Settings, resolve
 from adp_ros.settings.schema import GATE_OPTIONS
 
 CHOSEN = ("pruning", "keep", "gate", "dtype")
@@ -30,14 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    settings = read_settings(options)
+    given = given_settings(options)
+    settings = resolve(given)
     check_page_path(options.html)
-    if options.out:
-        _check_out(options.out, settings)
 
     from adp_ros.datasets.meaning import find_space
-    from adp_ros.evaluation.check.run import check
+    from adp_ros.evaluation.check.run import check, checkpoint_of
 
+    settings = resolve(checkpoint_of(options.data, settings) | given)
+    if options.out:
+        _check_out(options.out, settings)
     result = check(options.data, find_space(options.data_space, options.cameras), settings, options.calls, options.html)
     if options.out:
         write_whole(options.out, _params(settings, result["chosen"]).encode())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adp_ros.cli import dataset_edit, dataset_import
-from adp_ros.cli.options import add_data_layout, path_option
+from adp_ros.cli.options import add_data_layout, add_job, path_option
 from adp_ros.display import tables
 from adp_ros.errors import AdpError
 
@@ -16,27 +16,25 @@ SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_subparsers(dest="job", required=True)
-    info = _add_job(jobs, "info", "List the episodes, draw a contact sheet, and name those that look wrong.")
+    info = _add_folder_job(jobs, "info", "List the episodes, draw a contact sheet, and name those that look wrong.")
     info.add_argument(
         "--sheet", type=path_option, help="a new .jpg or .png file (default: DIR/contact_sheet.jpg, redrawn)"
     )
-    view = _add_job(jobs, "view", "Serve a page on which to play, trim, relabel and withdraw the episodes.")
+    view = _add_folder_job(jobs, "view", "Serve a page on which to play, trim, relabel and withdraw the episodes.")
     view.add_argument("--console", default="127.0.0.1", help="where it listens, as HOST, PORT or HOST:PORT")
-    dataset_edit.add_jobs(partial(_add_job, jobs))
-    export = _add_job(jobs, "export", "Write the steps that training uses as a LeRobot v3 data set.")
+    dataset_edit.add_jobs(partial(_add_folder_job, jobs))
+    export = _add_folder_job(jobs, "export", "Write the steps that training uses as a LeRobot v3 data set.")
     export.add_argument("place", type=path_option, nargs="?", metavar="OUT", help="the same as --out")
     export.add_argument("--out", type=path_option, help="a new or empty folder")
     dataset_import.add_jobs(jobs)
 
 
-def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    job: argparse.ArgumentParser = jobs.add_parser(name, help=summary, description=summary)
+def _add_folder_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    job = add_job(jobs, name, summary)
     job.add_argument(
         "folder", type=path_option, metavar="DIR", help="our episodes, or a LeRobot data set as a folder or a Hub name"
     )
     add_data_layout(job)
-    # The default is suppressed, so that leaving it out here does not undo `adp dataset --json info`.
-    job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
     return job
 
 

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from adp_ros.cli.options import path_option
+from adp_ros.cli.options import add_job, path_option
 from adp_ros.display import tables
 from adp_ros.errors import AdpError
 
@@ -14,11 +14,11 @@ JOBS = ("describe", "import")
 
 
 def add_jobs(jobs: Any) -> None:
-    describe = _add_job(jobs, "describe", "Propose the action space that a LeRobot data set's numbers fit.")
+    describe = add_job(jobs, "describe", "Propose the action space that a LeRobot data set's numbers fit.")
     describe.add_argument("folder", type=path_option, metavar="DIR", help="a folder, or a name on the Hub")
     describe.add_argument("--out", type=path_option, help="a new YAML file, for --action-space")
 
-    add = _add_job(jobs, "import", "Add a plain ROS 2 bag to a data set, as one episode.").add_argument
+    add = add_job(jobs, "import", "Add a plain ROS 2 bag to a data set, as one episode.").add_argument
     add("bag", type=path_option, metavar="BAG", help="with a camera and the tool's pose in the arm's base frame")
     add("--out", type=path_option, required=True, metavar="DIR", help="the data set, new or not")
     add("--instruction", required=True, help="the task that it shows")
@@ -31,12 +31,6 @@ def add_jobs(jobs: Any) -> None:
     add("--gripper-joint", metavar="NAME", help="for a JointState of several joints")
     add("--gripper-open", type=float, metavar="VALUE", help="its value when it is open")
     add("--gripper-closed", type=float, metavar="VALUE", help="its value when it is closed")
-
-
-def _add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    job: argparse.ArgumentParser = jobs.add_parser(name, help=summary, description=summary)
-    job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
-    return job
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from adp_ros.errors import AdpError
 from adp_ros.files import user_path
 from adp_ros.settings import SPECS, Settings, parse_arguments, resolve
+from adp_ros.settings.schema import OF_WEIGHTS
 
-MODEL = ("checkpoint", "stats_key", "action_space", "compute", "dtype", "calibration")
+MODEL = (*OF_WEIGHTS, "compute")
 
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -21,6 +23,14 @@ def add_data_layout(parser: argparse.ArgumentParser, space_name: str = "action_s
     add = parser.add_argument
     add("--action-space", dest=space_name, help="what a foreign LeRobot data set's numbers mean: a name or a YAML file")
     add("--cameras", nargs="+", metavar="NAME", help="of such a data set: the scene camera, then the wrist camera")
+
+
+def add_job(jobs: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    """A command within a command, such as `adp dataset info`."""
+    job: argparse.ArgumentParser = jobs.add_parser(name, help=summary, description=summary)
+    # The default is suppressed, so that leaving it out here does not undo `adp dataset --json info`.
+    job.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
+    return job
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, object]:

@@ -12,24 +12,14 @@ from adp_ros.files import checkpoint_folder, user_path
 from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.settings import SPECS, Settings, resolve
 from adp_ros.settings.arm_profile import read_profile
-from adp_ros.settings.schema import GATE_OPTIONS
+from adp_ros.settings.schema import GATE_OPTIONS, OF_LOADING
 
 ROBOT_MODULE = "simplejpeg"  # which every install of ours has, and a system's Python has not
 NOT_LIVE = "A recording does not show what a real arm does. Use a live camera, or add dry_run:=true."
 # With two machines, each has its own value of these.
 OF_EACH_MACHINE = ("role", "peer", "discovery", "namespace", "params_file", "duration", "record", "record_frames")
 # These are the policy side's. The rest are the robot side's.
-OF_MODEL = (
-    "checkpoint",
-    "stats_key",
-    "action_space",
-    "compute",
-    "dtype",
-    "calibration",
-    "compile",
-    "threads",
-    "extra_latency_s",
-)
+OF_MODEL = (*OF_LOADING, "extra_latency_s")
 OF_PLANNER = ("instruction", "pruning", "keep", "gate", *GATE_OPTIONS)
 
 

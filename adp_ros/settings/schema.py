@@ -455,6 +455,8 @@ class Settings:
 
 SPECS: dict[str, Spec] = {entry.name: entry.metadata["spec"] for entry in fields(Settings) if entry.metadata}
 GATE_OPTIONS = tuple(name for name in SPECS if name.startswith("gate_"))
+OF_WEIGHTS = ("checkpoint", "stats_key", "action_space", "dtype", "calibration")  # what the model is, on any machine
+OF_LOADING = (*OF_WEIGHTS, "compute", "compile", "threads")  # and how this machine runs it
 
 
 def without_password(source: str) -> str:

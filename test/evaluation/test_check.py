@@ -1,7 +1,9 @@
 """`adp check` on scripted demonstrations and on a bag, and its choice on made-up answers."""
 
+import argparse
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import demos
 import numpy as np
@@ -79,6 +81,36 @@ def test_a_bag_is_checked_against_what_its_run_went_on_to_order(adp, shared, mon
     result = adp("check", shared / "stored/bag", "--calls", 24, "--dtype", "float32")
     assert result["calls"] == 24 and 0 < result["l1"] < result["constant_l1"] and "A bag" in result["findings"][-1]
     assert all(row["deviation"] > 0 for row in result["rows"][1:])
+
+
+def test_a_bag_is_checked_with_its_own_checkpoint_unless_another_is_named(tmp_path, monkeypatch):
+    (tmp_path / "metadata.yaml").touch()
+    recorded = {"checkpoint": "theirs", "stats_key": "table", "action_space": None, "gate": "paper"}
+    monkeypatch.setattr(run, "_open_bag", lambda *_: SimpleNamespace(run={"settings": recorded}))
+
+    def check(data, data_space, settings, calls, html):
+        return {"settings": (settings.checkpoint, settings.stats_key, settings.gate)}
+
+    monkeypatch.setattr(run, "check", check)
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+
+    def checked(*more):
+        return command.run(parser.parse_args([str(tmp_path), *more]))["settings"]
+
+    assert checked() == ("theirs", "table", "guarded")
+    assert checked("--stats-key", "shelf") == ("theirs", "shelf", "guarded")
+    assert checked("--checkpoint", "mine") == ("mine", None, "guarded")
+
+
+def test_few_calls_still_judge_a_bag_on_many_and_other_weights_are_named(adp, shared, monkeypatch):
+    monkeypatch.setattr(speeds, "KEEPS", {})
+    few, more = (adp("check", shared / "stored/bag", "--calls", calls, "--dtype", "float32") for calls in (2, 9))
+    assert (few["calls"], more["calls"]) == (2, 9) and few["l1"] == more["l1"]
+    assert not any("Other weights" in note for note in few["notes"])
+    monkeypatch.setattr("adp_ros.files.BUNDLED_FINGERPRINTS", [])
+    other = adp("check", shared / "stored/bag", "--calls", 2, "--dtype", "float32")
+    assert any("Other weights" in note for note in other["notes"])
 
 
 def test_every_task_is_sampled_and_other_units_give_the_same_examples(tmp_path):

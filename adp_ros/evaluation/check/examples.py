@@ -74,7 +74,7 @@ def from_bag(recorded: RecordedRun, space: ActionSpace, scattered: int, calls: i
         if call.followed:
             frames = [_small(frame) for frame in call.moment.frames]
             followed.append(replace(call, moment=replace(call.moment, frames=frames)))
-        if len(followed) == calls:
+        if len(followed) == max(calls, scattered):
             break
     if not followed:
         raise AdpError("The arm never followed the policy in this bag. Record a run in which it moves.")
@@ -83,7 +83,7 @@ def from_bag(recorded: RecordedRun, space: ActionSpace, scattered: int, calls: i
         wanted = _later_orders(followed[number : number + CHUNK_STEPS])
         clips.append(Example(call.moment, wanted, "the bag", RECORDED))
     stride = max(len(clips) // scattered, 1)
-    return Examples(clips[::stride], clips, {})
+    return Examples(clips[::stride], clips[:calls], {})
 
 
 def _later_orders(calls: list[RecordedCall]) -> Array:

@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from adp_ros.assembly import make_gate
 from adp_ros.bags.reader import FILE_NAME
-from adp_ros.bags.replay import RecordedRun
+from adp_ros.bags.replay import OF_CHECKPOINT, RecordedRun
 from adp_ros.bags.side_by_side import Policies, play
 from adp_ros.control.action_space import ActionSpace
 from adp_ros.control.poses import Array
@@ -61,6 +61,15 @@ class PolicyJudge:
             return measure_quality(self.policies, self._reference, self.ruler, found.scattered, tasks, on_call)
 
 
+def checkpoint_of(data: Path, settings: Settings) -> dict[str, object]:
+    """The settings that name a bag's own checkpoint, unless the user names one."""
+    if "checkpoint" in settings.stated or not _is_bag(data):
+        return {}
+    recorded = _open_bag(data, settings).run["settings"]
+    names = {"checkpoint", *OF_CHECKPOINT} - set(settings.stated)
+    return {name: value for name, value in recorded.items() if name in names and value}
+
+
 def check(
     data: Path, data_space: ActionSpace | None, settings: Settings, calls: int | None, html: Path | None
 ) -> dict[str, Any]:
@@ -89,6 +98,8 @@ def check(
     result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": []}
     if isinstance(source, RecordedRun):
         result["notes"] += source.notes
+        if not source.has_weights(judge.policies, reference):
+            result["notes"].append("Other weights recorded this bag, so the errors are distances from their answers.")
     if PRECISIONS[reference.dtype].lossy:
         result["notes"].append(
             f"No exact precision fits this device, so what {reference.dtype} itself loses is unseen."

@@ -31,13 +31,12 @@ from adp_ros.plugins import GATES, PRUNING_METHODS
 from adp_ros.policy import Policy, statistics
 from adp_ros.policy.checkpoint import Checkpoint, locate
 from adp_ros.settings import SPECS, Settings, resolve
-from adp_ros.settings.schema import GATE_OPTIONS
+from adp_ros.settings.schema import GATE_OPTIONS, OF_LOADING
 
 SPACE = ActionSpace.read(CONFIG / "action_spaces" / "libero.yaml")
 MAY_DIFFER = {"arm", "views", "proprio", *RECIPE, *TUNING}  # from SPACE
 # The protocol fixes, or has no use for, every other setting.
-MODEL_SETTINGS = {"checkpoint", "stats_key", "action_space", "compute", "dtype", "calibration", "compile", "threads"}
-USED_SETTINGS = {*MODEL_SETTINGS, "gate", *GATE_OPTIONS, "pruning", "keep", "episodes", "params_file"}
+USED_SETTINGS = {*OF_LOADING, "gate", *GATE_OPTIONS, "pruning", "keep", "episodes", "params_file"}
 
 
 def run_suite(name: str, task_text: str, out: Path | None, settings: Settings) -> dict[str, Any]:
