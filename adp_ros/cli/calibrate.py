@@ -77,8 +77,6 @@ def _check_out(path: Path) -> None:
 
 def _llama_inputs(checkpoint: Path, settings: Settings, options: argparse.Namespace) -> list["Tensor"]:
     """Of real calls to the policy. They do not depend on Llama's matrices, so the uncalibrated int4 one serves."""
-    from adp_ros.datasets.meaning import find_space
-    from adp_ros.datasets.steps import read_dataset
     from adp_ros.policy import Policy
 
     policy = Policy.load(
@@ -91,9 +89,26 @@ def _llama_inputs(checkpoint: Path, settings: Settings, options: argparse.Namesp
     )
     inputs: list[Tensor] = []
     policy.model.llama.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].cpu()))
-    data_space = find_space(options.data_space, options.cameras) or policy.action_space
-    _call_on_episodes(policy, read_dataset(options.data, data_space), options.frames)
+    _call_on_episodes(policy, _read_episodes(policy, options), options.frames)
     return inputs
+
+
+def _read_episodes(policy: "Policy", options: argparse.Namespace) -> list["Steps"]:
+    """Data that do not say what their numbers mean are read as the checkpoint would read them."""
+    from adp_ros.datasets.demo import contradiction
+    from adp_ros.datasets.meaning import find_space
+    from adp_ros.datasets.steps import read_dataset
+
+    given_space = find_space(options.data_space, options.cameras)
+    if given_space or not policy.action_space:
+        return read_dataset(options.data, given_space)
+    episodes = read_dataset(options.data, policy.action_space, must_agree=False)
+    if how := contradiction(policy.action_space, episodes[0].space):
+        raise AdpError(
+            f"The checkpoint's action space is not that of the data: {how}. "
+            "Give episodes like those that it was trained on."
+        )
+    return episodes
 
 
 def _call_on_episodes(policy: "Policy", episodes: Sequence["Steps"], frames: int) -> None:

@@ -105,7 +105,7 @@ def _odd_ones_out(summaries: Summaries) -> Iterator[tuple[str, str]]:
     usual_space = _usual_space(summaries)
     by_instruction: dict[str, Summaries] = defaultdict(dict)
     for name, summary in summaries.items():
-        if usual_space and summary.space and (how := disagreement(summary.space, usual_space)):
+        if how := _space_fault(summary, usual_space):
             yield name, f"its action space is not the others' ({how}), which training refuses"
         if summary.outcome == "success" and not summary.correction:  # The rest show only part of the task.
             by_instruction[summary.instruction][name] = summary
@@ -115,6 +115,10 @@ def _odd_ones_out(summaries: Summaries) -> Iterator[tuple[str, str]]:
         yield from _odd_lengths(peers)
         if usual_space:  # Otherwise the last value may not be a gripper.
             yield from _unused_grippers(peers)
+
+
+def _space_fault(summary: EpisodeSummary, usual_space: ActionSpace | None) -> str:
+    return disagreement(summary.space, usual_space) if summary.space and usual_space else ""
 
 
 def _odd_lengths(peers: Summaries) -> Iterator[tuple[str, str]]:
@@ -136,7 +140,8 @@ def _unused_grippers(peers: Summaries) -> Iterator[tuple[str, str]]:
 
 def _figures(readable: list[EpisodeReview], usual_space: ActionSpace | None) -> dict[str, Any]:
     summaries = [episode.summary for episode in readable]
-    used = [episode for episode in readable if episode.summary.is_trained_on]
+    fitting = [episode for episode in readable if not _space_fault(episode.summary, usual_space)]
+    used = [episode for episode in fitting if episode.summary.is_trained_on]
     action_ranges = {}
     if used:
         quantiles = np.quantile(

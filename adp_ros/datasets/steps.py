@@ -94,12 +94,12 @@ def read_datasets(folders: list[Path], space: ActionSpace | None) -> list[Steps]
     return found
 
 
-def read_dataset(folder: Path, space: ActionSpace | None = None) -> list[Steps]:
+def read_dataset(folder: Path, space: ActionSpace | None = None, must_agree: bool = True) -> list[Steps]:
     """Our episodes or a LeRobot data set. What is left out, such as a failed episode, is said on stderr.
 
-    `space` explains a data set that has no action space of its own, and must agree with one that has.
+    `space` explains a data set that has no action space of its own, and by default must agree with one that has.
     """
-    found, notes = read_with_notes(folder, space)
+    found, notes = read_with_notes(folder, space, must_agree)
     for note in notes:
         print(note, file=sys.stderr)
     return found

@@ -51,7 +51,7 @@ def _fault(name: str, code: int, settings: Settings) -> str | None:
         return None
     if code < 0:
         return f"The {name} node was killed by {signal.Signals(-code).name}."
-    return f"The {name} node exited with code {code}."
+    return f"The {name} node exited with code {code}. The log above says why."
 
 
 def start(name: str, settings: Settings, log: int) -> subprocess.Popen[bytes]:

@@ -196,6 +196,13 @@ def test_episodes_of_two_arms_never_merge(tmp_path):
             read_dataset(tmp_path, given)
 
 
+def test_info_does_not_count_an_episode_of_another_arm(adp, tmp_path):
+    for arm in ("kortex", "kortex", "jaco2"):
+        sketch(tmp_path, GO, space=SPACE.model_copy(update={"made_for": "real"}), arm=arm)
+    info = adp("dataset", "info", tmp_path)
+    assert (info["episodes"], info["readable"], info["steps"]) == (2, 3, 2 * info["list"][0]["steps"])
+
+
 def test_a_data_set_has_one_action_space_and_a_known_format(tmp_path, monkeypatch):
     sketch(tmp_path, GO)
     sketch(tmp_path, GO, space=SPACE.model_copy(update={"instruction": "another task"}))

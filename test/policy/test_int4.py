@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from common import MICRO
-from demos import moves, sketch
+from demos import SPACE, moves, sketch
 from safetensors.torch import load_file, save_file
 
 from adp_ros.benchmark.synthetic import random_model
@@ -154,3 +154,9 @@ def test_calibrate_command_from_episodes_to_a_closer_policy(adp, tmp_path, capsy
     before = out.read_bytes()
     assert main(arguments) == 2
     assert "exists already" in capsys.readouterr().err and out.read_bytes() == before
+
+
+def test_calibrating_on_another_arms_episodes_names_the_checkpoint(tmp_path, capsys):
+    sketch(tmp_path / "demos", moves((6, 0.05, 1)), space=SPACE.model_copy(update={"made_for": "real"}))
+    assert main(["calibrate", str(tmp_path / "demos"), "--out", str(tmp_path / "out"), "--compute", "cpu"]) == 2
+    assert "checkpoint's action space is not that of the data: made_for" in capsys.readouterr().err
