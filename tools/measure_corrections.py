@@ -39,8 +39,9 @@ EPISODES = 100
 # These are far apart, so that no scene is met twice.
 FIRST_SHOWN_SEED = 100
 FIRST_CORRECTED_SEED = 20_000
-FIRST_JUDGED_SEED = 60_000
+FIRST_JUDGED_SEED = 61_000
 PATIENCE_S = 7.0  # The operator has the cube after about 4.
+REACTION_S = (0.2, 1.0)
 LIFTED_M = 0.02
 NEVER_LIFTED = "never lifted"
 
@@ -49,8 +50,8 @@ def is_lifted(world):
     return world.position_m("cube")[2] > REST_Z_M["cube"] + LIFTED_M
 
 
-def misses_its_grasp(policy, camera, world):
-    """Plays until it lifts the cube, closes beside it, or takes too long."""
+def misses_its_grasp(policy, camera, world, reaction_s):
+    """Plays until it lifts the cube, or until a supervisor would have seen it close on nothing or take too long."""
 
     def act(world):
         state = world.arm_state()
@@ -58,11 +59,13 @@ def misses_its_grasp(policy, camera, world):
         actions = policy.predict([frame], CUBE.instruction, proprio(state.pose, state.fingers_rad)).actions
         return np.clip(actions[0], [-1] * 6 + [0], 1)
 
-    for now_s, state, command in drive(world, act):
+    takeover_s = PATIENCE_S
+    for now_s, state, _ in drive(world, act):
         if is_lifted(world):
             return False
-        is_beside = np.linalg.norm((world.position_m("cube") - state.pose[:3])[:2]) > expert.CLOSE_WITHIN_M
-        if (command.gripper_open is False and is_beside) or now_s > PATIENCE_S:
+        if state.fingers_rad.mean() > expert.EMPTY_RAD:
+            takeover_s = min(takeover_s, now_s + reaction_s)
+        if now_s > takeover_s:
             return True
 
 
@@ -81,7 +84,8 @@ def record_corrections(checkpoint, folder):
                 return
             world = World()
             CUBE.arrange(world, seed)
-            if misses_its_grasp(policy, camera, world):
+            reaction_s = np.random.default_rng(seed).uniform(*REACTION_S)
+            if misses_its_grasp(policy, camera, world, reaction_s):
                 demonstrate(Tape(folder), seed, ScriptedOperator(seed).act, draw, world)
 
 
