@@ -153,5 +153,5 @@ def teleop(folder):
 
 if __name__ == "__main__":
     gc.freeze()  # a full collection would silence the doubles in this process
-    with connected(resolve({}), like_node="monitor"), tempfile.TemporaryDirectory() as scratch:
+    with connected(resolve({})), tempfile.TemporaryDirectory() as scratch:
         {"serve": serve, "console": console, "link": link, "teleop": teleop}[sys.argv[1]](Path(scratch))
