@@ -86,6 +86,8 @@ def check(
     judge = PolicyJudge(reference)
     calls = calls or (LARGE_MODEL_CALLS if judge.policies.are_large else SMALL_MODEL_CALLS)
     found = judge.examples(source, calls)
+    # Now, since a large model makes way for other precisions, and would be loaded again only for this.
+    notes = _bag_notes(source, judge.policies, reference) if isinstance(source, RecordedRun) else []
     result, answers = judge.quality(found)
     moments = [example.moment for example in found.clips]
     with _progress("Timing the settings", len(all_settings) * len(moments)) as on_call:
@@ -95,11 +97,7 @@ def check(
     rows = speeds.make_rows(all_settings, all_answers, judge.ruler, limit)
     chosen, why = speeds.choose(rows, result)
     result |= {"data": str(data), "checkpoint": settings.checkpoint, "episodes": found.roles, "calls": len(moments)}
-    result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": []}
-    if isinstance(source, RecordedRun):
-        result["notes"] += source.notes
-        if not source.has_weights(judge.policies, reference):
-            result["notes"].append("Other weights recorded this bag, so the errors are distances from their answers.")
+    result |= {"deviation_limit": limit, "rows": rows, "chosen": chosen, "why": why, "notes": notes}
     if PRECISIONS[reference.dtype].lossy:
         result["notes"].append(
             f"No exact precision fits this device, so what {reference.dtype} itself loses is unseen."
@@ -140,6 +138,13 @@ def _is_bag(path: Path) -> bool:
 
 def _open_bag(path: Path, settings: Settings) -> RecordedRun:
     return RecordedRun(path, settings.namespace if "namespace" in settings.stated else None)
+
+
+def _bag_notes(recorded: RecordedRun, policies: Policies, reference: Settings) -> list[str]:
+    notes = list(recorded.notes)
+    if not recorded.has_weights(policies, reference):
+        notes.append("Other weights recorded this bag, so the errors are distances from their answers.")
+    return notes
 
 
 @contextmanager
